@@ -1,0 +1,1 @@
+"""The presets, installed as `fewshot_jax.presets`."""

@@ -1,0 +1,1 @@
+"""Few-shot image learning on JAX and Flax."""

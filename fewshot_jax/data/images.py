@@ -1,0 +1,111 @@
+"""The one image reader: any file, PIL image or array becomes the picture that a person sees."""
+
+import io
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pillow_heif
+from jaxtyping import UInt8
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from fewshot_jax.errors import UserError
+
+ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
+Pixels = UInt8[np.ndarray, "size size channels"]
+
+LARGEST_PIXEL_COUNT = 200_000_000
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "HEIF")
+SUFFIXES = frozenset(
+    ".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .pbm .pgm .ppm .avif .heic .heif".split()  # noqa: SIM905
+)
+
+pillow_heif.register_heif_opener()
+# Pillow's own limit would refuse a 200-megapixel phone photo.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, LARGEST_PIXEL_COUNT)
+
+
+def read_image(source: ImageLike | BinaryIO, at_least: int | None = None, name: str = "") -> Image.Image:
+    """Upright, on white where transparent, as 8-bit grey or sRGB.
+
+    With `at_least`, a JPEG file may be decoded at down to an eighth of its size, which is several
+    times faster, as long as both sides keep that many pixels.
+    """
+    name = name or describe(source)
+    try:
+        if isinstance(source, Image.Image):
+            return _as_seen(source)
+        if hasattr(source, "__array__"):
+            return _as_seen(_from_array(np.asarray(source)))
+        file = Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
+        with Image.open(file, formats=_FORMATS) as image:
+            if image.width * image.height > LARGEST_PIXEL_COUNT:
+                raise Image.DecompressionBombError
+            if at_least:
+                image.draft(None, (at_least, at_least))
+            return _as_seen(image)
+    except Image.DecompressionBombError:
+        raise UserError(f"{name} is past the limit of {LARGEST_PIXEL_COUNT // 10**6} megapixels.") from None
+    except UnidentifiedImageError:
+        raise UserError(f"{name} is not an image, or is damaged.") from None
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+        raise UserError(f"{name} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def read_pixels(source: ImageLike | BinaryIO, size: int, channels: int, name: str = "") -> Pixels:
+    """The whole picture, stretched to a square."""
+    return to_pixels(read_image(source, at_least=size, name=name), size, channels)
+
+
+def to_pixels(image: Image.Image, size: int, channels: int) -> Pixels:
+    image = image.convert("L" if channels == 1 else "RGB")
+    square = image.resize((size, size), Image.Resampling.LANCZOS, reducing_gap=3)
+    return np.asarray(square).reshape(size, size, channels)
+
+
+def describe(source: object) -> str:
+    return str(source) if isinstance(source, str | os.PathLike) else "An image"
+
+
+def _from_array(array: np.ndarray) -> Image.Image:
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    if array.size == 0 or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))):
+        raise ValueError(f"its shape is {array.shape}, not [height, width] or [height, width, 1, 3 or 4]")
+    return Image.fromarray(_eight_bits(array))
+
+
+def _eight_bits(array: np.ndarray) -> np.ndarray:
+    if array.dtype == np.uint8:
+        return array
+    if array.dtype.kind == "u" and array.dtype.itemsize == 2:
+        white = 65535
+    elif array.dtype.kind in "fb" and array.max() <= 1.001:
+        white = 1
+    else:
+        white = 255
+    if not (array.min() >= 0 and array.max() <= white * 1.001):
+        raise ValueError(f"its values run from {array.min()} to {array.max()}, not from 0 to 1 or to 255")
+    return np.rint(array.astype(np.float32) * (255 / white)).astype(np.uint8)
+
+
+def _as_seen(image: Image.Image) -> Image.Image:
+    profile = image.info.get("icc_profile")
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these at 255.
+        array = np.asarray(image)
+        image = Image.fromarray(_eight_bits(array.clip(0, 65535).astype(np.uint16) if image.mode == "I" else array))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+    if profile and image.mode in ("RGB", "CMYK"):
+        with suppress(OSError, ImageCms.PyCMSError):  # Viewers ignore a broken profile too.
+            source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+            if "sRGB" not in ImageCms.getProfileDescription(source):
+                srgb = ImageCms.createProfile("sRGB")
+                image = ImageCms.profileToProfile(image, source, srgb, outputMode="RGB") or image
+    if image.mode in ("L", "RGB"):
+        return image
+    return image.convert("L" if image.mode == "1" else "RGB")

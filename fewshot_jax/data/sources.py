@@ -1,0 +1,43 @@
+"""From `data.source` to splits."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+
+from fewshot_jax.config.loading import suggestion
+from fewshot_jax.config.schema import DataConfig
+from fewshot_jax.data import tfds
+from fewshot_jax.data.fashion_mnist import load_fashion_mnist
+from fewshot_jax.data.folder import load_folder
+from fewshot_jax.data.glyphs import load_glyphs
+from fewshot_jax.data.image_set import Splits, split_by_share
+from fewshot_jax.data.omniglot import load_omniglot
+from fewshot_jax.errors import UserError
+
+# Each takes the settings, and the ways that its held-out parts should allow if it may size them.
+BUILT_IN: dict[str, Callable[[DataConfig, int], Splits]] = {
+    "fashion_mnist": load_fashion_mnist,
+    "glyphs": load_glyphs,
+    "omniglot": load_omniglot,
+}
+
+
+def resolve_source(source: str) -> str:
+    """A folder as an absolute path, so that a run finds it again from anywhere."""
+    if source in BUILT_IN or source.startswith(tfds.PREFIX):
+        return source
+    folder = Path(source).expanduser()
+    if not folder.is_dir():
+        raise UserError(f"data.source={source} is neither a folder nor a built-in set.{suggestion(source, BUILT_IN)}")
+    return str(folder.resolve())
+
+
+def load_splits(config: DataConfig, ways: int) -> Splits:
+    if config.source in BUILT_IN:
+        splits = BUILT_IN[config.source](config, ways)
+    else:
+        load = tfds.load_tfds if config.source.startswith(tfds.PREFIX) else load_folder
+        splits = split_by_share(load(config), config, ways)
+    if config.images_per_class:
+        return dataclasses.replace(splits, train=splits.train.part(0, config.images_per_class))
+    return splits

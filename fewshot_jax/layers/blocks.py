@@ -1,0 +1,70 @@
+"""Convolution, batch normalisation, ReLU and pooling as one block, for maps and for pairs of maps."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from fewshot_jax.layers.convolution import convolve, patches_and_ones
+from fewshot_jax.layers.forms import Maps, use_cpu_forms
+from fewshot_jax.layers.fused_pooling import affine
+from fewshot_jax.layers.normalization import BatchNorm, moments, pair_moments, patch_moments
+from fewshot_jax.layers.pooling import MaxPool
+
+he_normal = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
+
+# With no more channels than an image has, the patches are smaller than the block's output.
+_IMAGE_CHANNELS = 3
+
+
+class ConvBlock(nn.Module):
+    """3×3 convolution, batch normalisation, ReLU and, if given, pooling.
+
+    With `train`, it normalises by the batch's own statistics; otherwise by the stored ones.
+    """
+
+    features: int
+    padding: int = 1
+    pool: MaxPool | None = None
+
+    @nn.compact
+    def __call__(self, maps: Maps, train: bool) -> Maps:
+        kernel = self.param("kernel", he_normal, (3, 3, maps.shape[-1], self.features))
+        norm = BatchNorm(self.features, name="norm")
+        scale: Array | None = None
+        shift: Array | None = None
+        if use_cpu_forms(maps) and maps.shape[-1] <= _IMAGE_CHANNELS:
+            # Folding the normalisation into the weights saves five passes over the largest array.
+            patches = patches_and_ones(maps, self.padding)
+            columns, weights = patches.reshape(len(patches), -1), kernel.reshape(-1, self.features)
+            gain, bias = norm(lambda: patch_moments(columns, weights), train)
+            maps = (columns.T @ jnp.vstack([weights * gain[None], bias])).reshape(*patches.shape[1:], -1)
+        else:
+            maps = convolve(maps, kernel, self.padding)
+            scale, shift = norm(lambda: moments(maps), train)
+        if self.pool is None:
+            return nn.relu(affine(maps, scale, shift))
+        return self.pool(maps, scale, shift, relu=True)
+
+
+class PairBlock(nn.Module):
+    """A padded `ConvBlock` on every class's map joined by channel with every query's.
+
+    The convolution of joined maps is the sum of two convolutions, so each side is convolved once.
+    """
+
+    features: int
+    pool: MaxPool
+
+    @nn.compact
+    def __call__(
+        self,
+        classes: Float[Array, "height width ways channels"],
+        queries: Float[Array, "height width queries channels"],
+        train: bool,
+    ) -> Float[Array, "rows columns queries ways features"]:
+        kernel = self.param("kernel", he_normal, (3, 3, 2 * classes.shape[-1], self.features))
+        class_kernel, query_kernel = jnp.split(kernel, 2, axis=2)
+        classes, queries = convolve(classes, class_kernel, 1), convolve(queries, query_kernel, 1)
+        scale, shift = BatchNorm(self.features, name="norm")(lambda: pair_moments(classes, queries), train)
+        classes, queries = affine(classes, scale, shift), affine(queries, scale, None)
+        return self.pool(queries[:, :, :, None], shift=classes[:, :, None], relu=True)

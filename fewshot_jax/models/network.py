@@ -1,0 +1,71 @@
+"""What every few-shot network shares: an encoder, and scoring queries against classes."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Shaped
+
+from fewshot_jax.config.schema import ModelConfig
+from fewshot_jax.layers.forms import Maps
+from fewshot_jax.models.encoders import build_encoder, is_frozen_backbone
+
+# Pixels from 0 to 255, or a frozen backbone's features.
+Images = Shaped[Array, "batch height width channels"]
+Features = Float[Array, "batch *features"]
+Logits = Float[Array, "queries ways"]
+Variables = dict[str, Any]
+
+
+def encoder_input(images: Images, config: ModelConfig, dtype: Any) -> Maps:
+    if not is_frozen_backbone(config):
+        images = (images.astype(jnp.promote_types(dtype, jnp.float32)) / 255 - config.pixel_mean) / config.pixel_std
+    return jnp.moveaxis(images, 0, 2).astype(dtype)
+
+
+class FewShotNetwork(nn.Module):
+    """Subclasses define `embed` and `score`.
+
+    With `train`, normalisation uses the batch's statistics. Without it, an image's features and
+    scores do not depend on the rest of the batch.
+    """
+
+    config: ModelConfig
+    dtype: Any = jnp.float32
+
+    def setup(self) -> None:
+        self.encoder = build_encoder(self.config)
+
+    def encode(self, images: Images, train: bool = False) -> Float[Array, "batch rows columns channels"]:
+        return jnp.moveaxis(self.encoder(encoder_input(images, self.config, self.dtype), train), 2, 0)
+
+    def embed(self, images: Images, train: bool = False) -> Features:
+        return self.encode(images, train)
+
+    def score(self, classes: Features, queries: Features, train: bool = False) -> Logits:
+        raise TypeError(f"{type(self).__name__} must define score.")
+
+    def merge_shots(self, support: Float[Array, "ways shots *features"]) -> Features:
+        return support.sum(1) if self.config.shots == "sum" else support.mean(1)
+
+    def __call__(
+        self,
+        support: Shaped[Array, "ways shots height width channels"],
+        queries: Images,
+        train: bool = False,
+        transductive: bool = False,
+    ) -> tuple[Logits, Features]:
+        """One episode's logits, and the features of its support images and then its queries.
+
+        `transductive` is the published protocol: support, queries and pairs are three batches,
+        each normalised by its own statistics, so the queries inform each other.
+        """
+        ways, shots = support.shape[:2]
+        examples = support.reshape(-1, *support.shape[2:])
+        if transductive:
+            features = jnp.concatenate([self.embed(examples, True), self.embed(queries, True)])
+        else:
+            features = self.embed(jnp.concatenate([examples, queries]), train)
+        example_features, query_features = jnp.split(features, [ways * shots])
+        classes = self.merge_shots(example_features.reshape(ways, shots, *features.shape[1:]))
+        return self.score(classes, query_features, train or transductive), features

@@ -1,0 +1,5 @@
+"""One trainer for every method."""
+
+from fewshot_jax.training.run import train
+
+__all__ = ["train"]

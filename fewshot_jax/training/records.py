@@ -1,0 +1,58 @@
+"""Everything that a run writes while it trains: logs, checkpoints and the model."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from tensorboardX import SummaryWriter
+
+from fewshot_jax.config import Config
+from fewshot_jax.data.provenance import TrainedOn
+from fewshot_jax.files import write_whole
+from fewshot_jax.models.stored import MODEL_FILE, StoredModel
+from fewshot_jax.training import run_folder
+from fewshot_jax.training.checkpoints import Checkpoints
+from fewshot_jax.training.step import TrainState
+
+_SECTIONS = {run_folder.METRICS_FILE: "train", run_folder.VALIDATION_FILE: "validation"}
+
+
+def read_lines(path: Path) -> list[dict[str, float]]:
+    """A log's whole lines. A kill can leave the last one unfinished."""
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+class Records:
+    """Opens a claimed folder at its newest whole checkpoint, which becomes `state` and `seconds`."""
+
+    def __init__(self, folder: Path, config: Config, trained_on: TrainedOn, initial: TrainState) -> None:
+        self._folder, self._config, self._trained_on = folder, config, trained_on
+        self._checkpoints = Checkpoints(folder / run_folder.CHECKPOINTS)
+        self.state, self.seconds = self._checkpoints.restore(initial)
+        step = int(self.state.step)
+        # The steps after the checkpoint will be taken, and logged, again.
+        for name in _SECTIONS:
+            kept = [line for line in read_lines(folder / name) if step and line["step"] <= step]
+            write_whole(folder / name, "".join(json.dumps(line) + "\n" for line in kept).encode())
+        if step:
+            self._save_model(self.state)  # A kill can fall between a checkpoint and its model.
+        if step < config.train.steps:
+            (folder / run_folder.RESULT_FILE).unlink(missing_ok=True)
+        self._board = SummaryWriter(str(folder / run_folder.TENSORBOARD), purge_step=step + 1 if step else 0)
+
+    def log(self, file: str, step: int, figures: Mapping[str, float]) -> None:
+        with (self._folder / file).open("a") as stream:
+            stream.write(json.dumps({"step": step, **figures}) + "\n")
+        for name, value in figures.items():
+            self._board.add_scalar(f"{_SECTIONS[file]}/{name}", value, step)
+
+    def save(self, state: TrainState, seconds: float) -> None:
+        self._checkpoints.save(state, seconds)
+        self._save_model(state)
+
+    def _save_model(self, state: TrainState) -> None:
+        StoredModel(self._config, state.variables, self._trained_on, int(state.step)).save(self._folder / MODEL_FILE)
+
+    def close(self) -> None:
+        self._board.close()
+        self._checkpoints.close()

@@ -1,0 +1,68 @@
+"""Claiming a run's folder: one config, one dataset and one live process."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fewshot_jax.config.loading import flatten, to_yaml
+from fewshot_jax.config.schema import Config
+from fewshot_jax.errors import UserError
+from fewshot_jax.files import write_whole
+from fewshot_jax.models.stored import FORMAT_VERSION, MODEL_FILE, refuse_newer_format
+
+RUN_FILE, CONFIG_FILE, RESULT_FILE = "run.json", "config.yaml", "result.json"
+METRICS_FILE, VALIDATION_FILE = "metrics.jsonl", "validation.jsonl"
+CHECKPOINTS, PLOTS, TENSORBOARD = "checkpoints", "plots", "tensorboard"
+_WRITTEN = (CONFIG_FILE, RESULT_FILE, METRICS_FILE, VALIDATION_FILE, MODEL_FILE, CHECKPOINTS, PLOTS, TENSORBOARD)
+
+# These leave the weights as they are, so they may differ from one start to the next.
+_FREE_SETTINGS = ("eval.", "data.stream", "train.log_every", "train.checkpoint_every", "train.validat")
+_ELSEWHERE = "Choose another folder with --workdir."
+
+
+@contextmanager
+def claim(folder: Path, config: Config, data_digest: str) -> Iterator[None]:
+    """Holds the folder for this run, or refuses it and changes nothing."""
+    _refuse_other_run(folder, config, data_digest)
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"{folder} is in use by a run that is still going. {_ELSEWHERE}") from None
+    try:
+        _refuse_other_run(folder, config, data_digest)  # One may have come and gone since the first look.
+        saved_steps = [int(entry.name) for entry in folder.glob(f"{CHECKPOINTS}/*") if entry.name.isdigit()]
+        if max(saved_steps, default=0) > config.train.steps:
+            raise UserError(f"{folder} has reached step {max(saved_steps)}, past train.steps. {_ELSEWHERE}")
+        record = {"format": FORMAT_VERSION, "data": data_digest, "config": config.model_dump()}
+        write_whole(folder / RUN_FILE, json.dumps(record).encode())
+        write_whole(folder / CONFIG_FILE, to_yaml(config))
+        yield
+    finally:
+        lock.release()
+
+
+def _refuse_other_run(folder: Path, config: Config, data_digest: str) -> None:
+    if not (folder / RUN_FILE).exists():
+        if foreign := [name for name in _WRITTEN if (folder / name).exists()]:
+            raise UserError(f"{folder} is not a run's folder, and its {foreign[0]} would be overwritten. {_ELSEWHERE}")
+        return
+    try:
+        record = json.loads((folder / RUN_FILE).read_bytes())
+        refuse_newer_format(folder, record["format"])
+    except (json.JSONDecodeError, KeyError, TypeError):
+        raise UserError(f"{folder / RUN_FILE} is damaged, or is not this library's. {_ELSEWHERE}") from None
+    stored, wanted = (dict(flatten(each.model_dump())) for each in (Config(**record["config"]), config))
+    free = _FREE_SETTINGS + (("train.steps",) if config.train.schedule == "constant" else ())
+    for key in wanted | stored:
+        if stored.get(key) != wanted.get(key) and not key.startswith(free):
+            why = " Its schedule depends on its length." if key == "train.steps" else ""
+            raise UserError(
+                f"{folder} holds a run with {key}={stored.get(key)}, not {wanted.get(key)}.{why} {_ELSEWHERE}"
+            )
+    if record["data"] != data_digest:
+        raise UserError(f"{folder} holds a run on other images: {config.data.source} has changed. {_ELSEWHERE}")
