@@ -6,6 +6,7 @@ import os
 import platform
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from fewshot_jax.errors import Interrupted, TrainingError, UserError
 
@@ -14,6 +15,11 @@ def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
     return argparse.ArgumentParser(
         prog=f"fewshot-jax {name}", description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+
+
+def user_path(text: str) -> Path:
+    """The shell leaves ~ as it is in --workdir=~/runs."""
+    return Path(text).expanduser()
 
 
 def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:

@@ -12,6 +12,11 @@ Item = TypeVar("Item")
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+def printable(value: object) -> str:
+    """Users' text with control characters escaped, so that it cannot break a line or drive the terminal."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(value))
+
+
 def progress_bar(visible: bool = True) -> Progress:
     return Progress(
         TextColumn("{task.description}", markup=False),

@@ -9,6 +9,8 @@ from typing import BinaryIO
 
 from platformdirs import user_cache_path
 
+from fewshot_jax.errors import UserError
+
 
 def cache_folder() -> Path:
     """Where downloads, decoded images and compiled programs go. It is safe to delete."""
@@ -28,6 +30,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_writable(path: Path) -> None:
+    """Finds out before the long work what would otherwise lose its result."""
+    nearest = next(folder for folder in path.resolve().parents if folder.exists())
+    if path.is_dir() or not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise UserError(f"{path} cannot be written: it is a folder, or {nearest} is not a writable one.")
 
 
 def write_whole(path: Path, content: bytes) -> None:

@@ -13,7 +13,9 @@ from fewshot_jax.errors import UserError
 def main(argv: Sequence[str] | None = None) -> int:
     parser = command.new_parser("train", __doc__)
     parser.add_argument("--config", required=True, help="a YAML file, or a preset from 'fewshot-jax list'")
-    parser.add_argument("--workdir", type=Path, help="the run's folder (default: runs/ and the config's name)")
+    parser.add_argument(
+        "--workdir", type=command.user_path, help="the run's folder (default: runs/ and the config's name)"
+    )
     command.add_overrides(parser, "train.steps=3000")
     hosts = parser.add_argument_group("several hosts", "TPU pods and Slurm jobs are detected and need none of these.")
     hosts.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")

@@ -1,6 +1,7 @@
 """Every setting, with its range and default. The defaults are the Robust Compare Network's."""
 
-from typing import Annotated, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, model_validator
 
@@ -65,6 +66,12 @@ class ModelConfig(Section):
     all_orientations: bool = False
     pixel_mean: float = Field(default=0.5, ge=0, le=1)
     pixel_std: PositiveFloat = 0.5
+    strokes: bool = False
+
+    @property
+    def has_frozen_backbone(self) -> bool:
+        """The encoder names a DINOv2 checkpoint, on the hub or in a folder, whose features are computed ahead."""
+        return "dinov2" in self.encoder or Path(self.encoder).name != self.encoder
 
 
 class LossConfig(Section):
@@ -123,6 +130,15 @@ class Config(Section):
     triplet: TripletConfig = TripletConfig()
     train: TrainConfig = TrainConfig()
     eval: EvalConfig = EvalConfig()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _backbones_see_colour_photos(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        model, data = settings.get("model"), settings.get("data", {})
+        encoder = model.get("encoder") if isinstance(model, dict) else None
+        if isinstance(encoder, str) and isinstance(data, dict) and ModelConfig(encoder=encoder).has_frozen_backbone:
+            return settings | {"data": {"size": 224, "channels": 3} | data}
+        return settings
 
     @property
     def training_episode(self) -> EpisodeConfig:

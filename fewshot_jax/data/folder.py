@@ -2,6 +2,7 @@
 
 import os
 import unicodedata
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -35,6 +36,11 @@ def image_files(folder: Path) -> list[Path]:
     if not files:
         raise UserError(f"{folder} holds no images.")
     return files
+
+
+def expand_images(paths: Iterable[Path]) -> list[Path]:
+    """Files as they are given, and folders as the images in them."""
+    return [file for path in paths for file in (image_files(path) if path.is_dir() else [path])]
 
 
 def class_files(folder: Path) -> dict[str, list[Path]]:

@@ -11,6 +11,7 @@ import pillow_heif
 from jaxtyping import UInt8
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
+from fewshot_jax.console import printable
 from fewshot_jax.errors import UserError
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
@@ -66,8 +67,10 @@ def to_pixels(image: Image.Image, size: int, channels: int) -> Pixels:
     return np.asarray(square).reshape(size, size, channels)
 
 
-def describe(source: object) -> str:
-    return str(source) if isinstance(source, str | os.PathLike) else "An image"
+def describe(source: object, position: int | None = None) -> str:
+    if isinstance(source, str | os.PathLike):
+        return printable(source)
+    return "An image" if position is None else f"Image {position}"
 
 
 def _from_array(array: np.ndarray) -> Image.Image:

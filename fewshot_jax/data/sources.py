@@ -20,6 +20,15 @@ BUILT_IN: dict[str, Callable[[DataConfig, int], Splits]] = {
     "glyphs": load_glyphs,
     "omniglot": load_omniglot,
 }
+# These are grey, and hold no more detail than this many pixels a side.
+_NATIVE_SIZES = {"fashion_mnist": 28, "glyphs": 64, "omniglot": 105}
+
+
+def at_native_size(config: DataConfig) -> DataConfig:
+    """For a reader that enlarges images itself, so that the cache does not hold them enlarged."""
+    if config.source not in _NATIVE_SIZES:
+        return config
+    return config.model_copy(update={"size": min(config.size, _NATIVE_SIZES[config.source]), "channels": 1})
 
 
 def resolve_source(source: str) -> str:

@@ -20,6 +20,7 @@ Predictions = Int[np.ndarray, "episodes queries"]
 
 _EPISODES_IN_A_CALL = 20
 _FEATURE_BYTES_AT_ONCE = 2**28
+_MOST_DRAWS = 50_000_000
 
 
 class Episodes(NamedTuple):
@@ -36,15 +37,29 @@ def _draw(seed: np.uint32, table: ClassTable, episode: EpisodeConfig, count: int
     return jax.vmap(lambda index: draw_episode(jax.random.fold_in(key, index), table, episode))(jnp.arange(count))
 
 
+def _drawn_shape(episode: EpisodeConfig, config: EvalConfig) -> EpisodeConfig:
+    return episode.model_copy(update={"queries": episode.ways * episode.queries}) if config.one_class else episode
+
+
+def check_test_episodes(image_set: ImageSet, episode: EpisodeConfig, config: EvalConfig) -> None:
+    shape, fixed = _drawn_shape(episode, config), image_set.fixed_episodes
+    if fixed is not None:
+        if (shape.ways, shape.shots, config.one_class) != (fixed.shape[1], 1, False):
+            raise UserError(f"This test set is fixed {fixed.shape[1]}-way 1-shot runs: set episode.ways and shots so.")
+        return
+    class_table(image_set, shape, config.split)
+    if config.episodes * shape.ways * shape.images_per_class > _MOST_DRAWS:
+        raise UserError(f"The test episodes may hold at most {_MOST_DRAWS:,} images in all: lower eval.episodes.")
+
+
 def draw_test_episodes(image_set: ImageSet, episode: EpisodeConfig, config: EvalConfig) -> Episodes:
     """The same for every model, since they depend on `eval.seed` and not on the run's seed."""
-    if config.one_class:
-        episode = episode.model_copy(update={"queries": episode.ways * episode.queries})
+    check_test_episodes(image_set, episode, config)
     if (rows := image_set.fixed_episodes) is None:
-        table = class_table(image_set, episode, config.split)
-        rows = np.asarray(_draw(np.uint32(config.seed), table, episode, config.episodes))
-    elif (episode.ways, episode.shots, config.one_class) != (rows.shape[1], 1, False):
-        raise UserError(f"This test set is fixed {rows.shape[1]}-way 1-shot runs: set episode.ways and shots so.")
+        shape = _drawn_shape(episode, config)
+        rows = np.asarray(
+            _draw(np.uint32(config.seed), class_table(image_set, shape, config.split), shape, config.episodes)
+        )
     support, queries = rows[..., : episode.shots], rows[..., episode.shots :]
     labels = np.broadcast_to(np.arange(episode.ways)[:, None], queries.shape)
     if config.one_class:

@@ -47,7 +47,8 @@ def score_in_chunks(network: FewShotNetwork, variables: Variables, classes: Feat
     def score(queries: Features) -> Logits:
         return network.apply(variables, classes, queries, method="score")  # type: ignore[return-value]
 
-    chunks = min(math.ceil(len(queries) * classes.size / _PAIR_FEATURES_AT_ONCE), len(queries))
+    # Each chunk convolves the classes anew, which would dominate with fewer than eight queries.
+    chunks = math.ceil(len(queries) / max(_PAIR_FEATURES_AT_ONCE // classes.size, 8))
     if classes.ndim == 2 or chunks == 1:  # Distances between vectors form no array of pairs.
         return score(queries)
     stacked = padded(queries, chunks * math.ceil(len(queries) / chunks)).reshape(chunks, -1, *queries.shape[1:])  # type: ignore[arg-type]

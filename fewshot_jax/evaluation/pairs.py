@@ -57,7 +57,7 @@ def score_pairs(units: Float[np.ndarray, "count features"], labels: Int[np.ndarr
     upper_edges = ((filled + _FIRST_BIN + 1).astype(np.uint32) << _DROPPED_BITS).view(np.float32)
     queries = np.count_nonzero(partners)
     return PairScores(
-        np.append(0, upper_edges), *rates.T, float(first_hits / queries), float(average_precisions / queries)
+        np.insert(upper_edges, 0, 0), *rates.T, float(first_hits / queries), float(average_precisions / queries)
     )
 
 

@@ -35,8 +35,12 @@ def patches_and_ones(maps: Maps, padding: int) -> Float[Array, "9*channels+1 row
     """The inputs of each output, in a flattened kernel's order, and a 1 that can carry a bias."""
     planes = jnp.pad(jnp.moveaxis(maps, -1, 0), [(0, 0), (padding, padding), (padding, padding), (0, 0)])
     rows, columns = planes.shape[1] - 2, planes.shape[2] - 2
-    shifted = [planes[:, i : i + rows, j : j + columns] for i in range(3) for j in range(3)]
-    return jnp.concatenate([*shifted, jnp.ones_like(shifted[0][:1])])
+
+    def stack(planes: Array) -> Array:
+        shifted = [planes[:, i : i + rows, j : j + columns] for i in range(3) for j in range(3)]
+        return jnp.concatenate([*shifted, jnp.ones_like(shifted[0][:1])])
+
+    return isolated(stack, planes)  # Or the steps that made the planes are repeated in all nine slices.
 
 
 class _Transforms(NamedTuple):
@@ -78,10 +82,9 @@ def _winograd(maps: Maps, kernel: Kernel, padding: int) -> Maps:
     height, width, batch, channels = maps.shape
     down, across = _transforms(height, padding), _transforms(width, padding)
     spectrum = _along_both_axes(maps, down.inputs, across.inputs)
-    weights = _along_both_axes(kernel, down.kernel, across.kernel)
     # Rows of tiles repeat the weights; the tiles within a row join the batch.
-    weights = jnp.repeat(weights, len(down.inputs) // len(down.kernel), axis=0)
-    weights = weights.reshape(-1, *kernel.shape[2:])
+    repeated = down.kernel.repeat(len(down.inputs) // len(down.kernel), axis=0)
+    weights = _along_both_axes(kernel, repeated, across.kernel).reshape(-1, *kernel.shape[2:])
     products = spectrum.reshape(len(weights), -1, channels) @ weights
     products = products.reshape(*spectrum.shape[:2], batch, -1)
     return _along_both_axes(products, down.outputs, across.outputs)

@@ -12,6 +12,7 @@ from fewshot_jax.config.schema import Config, EvalConfig
 from fewshot_jax.data.augment import Episode
 from fewshot_jax.data.image_set import ImageSet, Splits
 from fewshot_jax.losses.episodic import Scalar
+from fewshot_jax.models.encoders import encoder_class
 from fewshot_jax.models.network import Variables
 
 Figures = dict[str, Scalar]
@@ -27,12 +28,17 @@ class Method(abc.ABC):
     figure_names: tuple[str, ...] = ()  # What `loss` reports for the logs.
 
     def __init__(self, config: Config) -> None:
+        encoder_class(config.model)  # Refuses an unknown name before any data is read.
         self.config = config
         self.dtype = jnp.dtype(config.train.precision)
 
     @abc.abstractmethod
     def load_splits(self, ways: int) -> Splits:
-        """The data as `loss` reads it. Held-out parts are sized for `ways` where the source allows."""
+        """Held-out parts are sized for `ways` where the source allows."""
+
+    def prepare(self, image_set: ImageSet) -> ImageSet:
+        """A part of the data as the network reads it. This may take long, so it comes after all checks."""
+        return image_set
 
     @abc.abstractmethod
     def init(self, key: PRNGKeyArray, episode: Episode) -> Variables: ...
@@ -47,6 +53,10 @@ class Method(abc.ABC):
 
         `quick` is for validation during training, and may use a part of the set.
         """
+
+    def threshold(self, variables: Variables, image_set: ImageSet) -> float | None:
+        """The score to store for telling a known class from none."""
+        return None
 
     def check_progress(self, figures: Mapping[str, float]) -> None:  # noqa: B027
         """Raises `TrainingError` if recent figures show that training has failed."""

@@ -7,11 +7,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from fewshot_jax.config.schema import Config, EvalConfig
+from fewshot_jax.config.schema import AugmentConfig, Config, EvalConfig
 from fewshot_jax.data.augment import Episode, augment
 from fewshot_jax.data.image_set import ImageSet, Splits
-from fewshot_jax.data.sources import load_splits
-from fewshot_jax.evaluation.episodes import accuracy, draw_test_episodes, predict_episodes
+from fewshot_jax.data.sources import at_native_size, load_splits
+from fewshot_jax.errors import UserError
+from fewshot_jax.evaluation.calibration import one_shot_threshold
+from fewshot_jax.evaluation.episodes import accuracy, check_test_episodes, draw_test_episodes, predict_episodes
+from fewshot_jax.evaluation.frozen import class_token_set
 from fewshot_jax.losses.episodic import Labels, Scalar
 from fewshot_jax.methods import triplet_term
 from fewshot_jax.methods.base import Figures, Method, Result
@@ -23,6 +26,12 @@ class EpisodicMethod(Method):
 
     def __init__(self, config: Config, network: FewShotNetwork, triplet_weight: float) -> None:
         super().__init__(config)
+        changes_pixels = config.augment != AugmentConfig() or config.model.all_orientations or config.model.strokes
+        if config.model.has_frozen_backbone and changes_pixels:
+            raise UserError(
+                "A frozen backbone's features are computed once, so augment.*, model.all_orientations and"
+                " model.strokes must be off. The preset dinov2_compare is a starting point."
+            )
         # Scores are always computed in float32, whatever precision training uses.
         self.network, self._training_network = network, network.clone(dtype=self.dtype)
         self.triplet_weight = triplet_weight
@@ -33,7 +42,11 @@ class EpisodicMethod(Method):
         """`features` and `labels` cover the whole episode, support images included."""
 
     def load_splits(self, ways: int) -> Splits:
-        return load_splits(self.config.data, ways)
+        data = self.config.data
+        return load_splits(at_native_size(data) if self.config.model.has_frozen_backbone else data, ways)
+
+    def prepare(self, image_set: ImageSet) -> ImageSet:
+        return class_token_set(image_set, self.config) if self.config.model.has_frozen_backbone else image_set
 
     def init(self, key: PRNGKeyArray, episode: Episode) -> Variables:
         variables = dict(self.network.init(key, episode[:2, :1], episode[0, :1], train=True))
@@ -62,17 +75,20 @@ class EpisodicMethod(Method):
         return loss, state, figures
 
     def evaluator(self, image_set: ImageSet, config: EvalConfig, quick: bool = False) -> Callable[[Variables], Result]:
-        episodes, transductive = (
-            draw_test_episodes(image_set, self.config.test_episode, config),
-            self.config.transductive,
-        )
+        shape, transductive = self.config.test_episode, self.config.transductive
+        check_test_episodes(image_set, shape, config)
         protocol = "transductive" if transductive else "inductive"
 
         def evaluate(variables: Variables) -> Result:
-            predictions = predict_episodes(self.network, variables, image_set.images, episodes, transductive)
+            inputs = self.prepare(image_set)
+            episodes = draw_test_episodes(inputs, shape, config)
+            predictions = predict_episodes(self.network, variables, inputs.images, episodes, transductive)
             return {"protocol": protocol, **accuracy(predictions, episodes), "one_class": config.one_class}
 
         return evaluate
+
+    def threshold(self, variables: Variables, image_set: ImageSet) -> float | None:
+        return one_shot_threshold(self.network, variables, self.prepare(image_set), self.config.training_episode.shots)
 
     def check_progress(self, figures: Mapping[str, float]) -> None:
         triplet_term.refuse_collapse(figures)

@@ -55,14 +55,12 @@ class TripletMethod(EpisodicMethod):
         curves = {stage: pairs.score_pairs(units, shown.labels) for stage, units in stages.items()}
         embedding_plots.plot_roc(folder / "roc.png", curves)
         embedding_plots.plot_class_distances(folder / "class_distances.png", stages, shown.labels, shown.names)
-        if shown.images.dtype == np.uint8:  # A frozen backbone's features are no pictures.
-            images, units = shown.images[shown.rows], stages["After training"]
-            embedding_plots.plot_queries(folder / "queries.png", images, units, shown.labels, shown.names)
+        images, units = shown.images[shown.rows], stages["After training"]
+        embedding_plots.plot_queries(folder / "queries.png", images, units, shown.labels, shown.names)
 
     def _units(self, variables: Variables, image_set: ImageSet) -> np.ndarray:
-        return np.asarray(
-            unit_length(jnp.asarray(embed_rows(self.network, variables, image_set.images, image_set.rows)))
-        )
+        inputs = self.prepare(image_set)
+        return np.asarray(unit_length(jnp.asarray(embed_rows(self.network, variables, inputs.images, inputs.rows))))
 
 
 def _sample(image_set: ImageSet, most_classes: int) -> ImageSet:

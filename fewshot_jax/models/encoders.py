@@ -2,7 +2,9 @@
 
 import flax.linen as nn
 
+from fewshot_jax.config.loading import suggestion
 from fewshot_jax.config.schema import ModelConfig
+from fewshot_jax.errors import UserError
 from fewshot_jax.layers import ConvBlock, DualAttention, MaxPool
 from fewshot_jax.layers.forms import Maps
 
@@ -60,15 +62,19 @@ class ResidualEncoder(nn.Module):
 
 
 class FeatureAdapter(nn.Module):
-    """What trains on top of a frozen backbone's features. It starts as the identity."""
+    """`depth` residual layers on top of a frozen backbone's features. It starts as the identity."""
 
     config: ModelConfig
 
     @nn.compact
     def __call__(self, features: Maps, train: bool) -> Maps:
-        hidden = nn.gelu(nn.Dense(self.config.width, dtype=features.dtype, name="down")(features))
-        up = nn.Dense(features.shape[-1], kernel_init=nn.initializers.zeros, dtype=features.dtype, name="up")
-        return features + up(hidden)
+        for number in range(1, self.config.depth + 1):
+            hidden = nn.gelu(nn.Dense(self.config.width, dtype=features.dtype, name=f"down{number}")(features))
+            zeros = nn.initializers.zeros
+            features += nn.Dense(features.shape[-1], kernel_init=zeros, dtype=features.dtype, name=f"up{number}")(
+                hidden
+            )
+        return features
 
 
 ENCODERS: dict[str, type[nn.Module]] = {
@@ -78,10 +84,11 @@ ENCODERS: dict[str, type[nn.Module]] = {
 }
 
 
-def is_frozen_backbone(config: ModelConfig) -> bool:
-    """Any other encoder's name is a DINOv2 checkpoint, whose features are computed ahead."""
-    return config.encoder not in ENCODERS
-
-
-def build_encoder(config: ModelConfig) -> nn.Module:
-    return ENCODERS.get(config.encoder, FeatureAdapter)(config)
+def encoder_class(config: ModelConfig) -> type[nn.Module]:
+    if config.has_frozen_backbone:
+        return FeatureAdapter
+    if config.encoder not in ENCODERS:
+        raise UserError(
+            f"There is no encoder {config.encoder}.{suggestion(config.encoder, [*ENCODERS, 'dinov2-small'])}"
+        )
+    return ENCODERS[config.encoder]

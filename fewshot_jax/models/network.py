@@ -4,11 +4,12 @@ from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Shaped
 
 from fewshot_jax.config.schema import ModelConfig
 from fewshot_jax.layers.forms import Maps
-from fewshot_jax.models.encoders import build_encoder, is_frozen_backbone
+from fewshot_jax.models.encoders import encoder_class
 
 # Pixels from 0 to 255, or a frozen backbone's features.
 Images = Shaped[Array, "batch height width channels"]
@@ -18,9 +19,17 @@ Variables = dict[str, Any]
 
 
 def encoder_input(images: Images, config: ModelConfig, dtype: Any) -> Maps:
-    if not is_frozen_backbone(config):
-        images = (images.astype(jnp.promote_types(dtype, jnp.float32)) / 255 - config.pixel_mean) / config.pixel_std
+    if not config.has_frozen_backbone:
+        images = images.astype(jnp.promote_types(dtype, jnp.float32)) / 255
+        images = ((_dark_on_white(images) if config.strokes else images) - config.pixel_mean) / config.pixel_std
     return jnp.moveaxis(images, 0, 2).astype(dtype)
+
+
+def _dark_on_white(images: Images) -> Images:
+    """Stretches each drawing to full contrast, and inverts it if its ground, the larger part, is dark."""
+    darkest, lightest = images.min((1, 2, 3), keepdims=True), images.max((1, 2, 3), keepdims=True)
+    images = (images - darkest) / jnp.maximum(lightest - darkest, 1 / 255)
+    return jnp.where(images.mean((1, 2, 3), keepdims=True) < 0.5, 1 - images, images)
 
 
 class FewShotNetwork(nn.Module):
@@ -34,7 +43,7 @@ class FewShotNetwork(nn.Module):
     dtype: Any = jnp.float32
 
     def setup(self) -> None:
-        self.encoder = build_encoder(self.config)
+        self.encoder = encoder_class(self.config)(self.config)
 
     def encode(self, images: Images, train: bool = False) -> Float[Array, "batch rows columns channels"]:
         return jnp.moveaxis(self.encoder(encoder_input(images, self.config, self.dtype), train), 2, 0)
@@ -45,8 +54,11 @@ class FewShotNetwork(nn.Module):
     def score(self, classes: Features, queries: Features, train: bool = False) -> Logits:
         raise TypeError(f"{type(self).__name__} must define score.")
 
-    def merge_shots(self, support: Float[Array, "ways shots *features"]) -> Features:
-        return support.sum(1) if self.config.shots == "sum" else support.mean(1)
+    def merge_shots(
+        self, support: Float[Array | np.ndarray, "ways shots *features"], as_if: int | None = None
+    ) -> Features:
+        """Each class's features. A sum is scaled to that of `as_if` shots, the number it was trained with."""
+        return support.mean(1) * ((as_if or support.shape[1]) if self.config.shots == "sum" else 1)  # type: ignore[return-value]
 
     def __call__(
         self,
@@ -65,7 +77,9 @@ class FewShotNetwork(nn.Module):
         if transductive:
             features = jnp.concatenate([self.embed(examples, True), self.embed(queries, True)])
         else:
-            features = self.embed(jnp.concatenate([examples, queries]), train)
+            # Joined flat: with a last axis of one channel, XLA copies pixel by pixel.
+            images = jnp.concatenate([examples.ravel(), queries.ravel()]).reshape(-1, *queries.shape[1:])
+            features = self.embed(images, train)
         example_features, query_features = jnp.split(features, [ways * shots])
         classes = self.merge_shots(example_features.reshape(ways, shots, *features.shape[1:]))
         return self.score(classes, query_features, train or transductive), features

@@ -2,6 +2,7 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from fewshot_jax.losses.distances import similarities, squared_distances, unit_length
@@ -32,7 +33,9 @@ class PrototypeNetwork(FewShotNetwork):
         flat = maps.reshape(maps.shape[0], -1).astype(jnp.promote_types(maps.dtype, jnp.float32))
         return self.project(flat) if self.config.embedding else flat
 
-    def merge_shots(self, support: Float[Array, "ways shots features"]) -> Features:
+    def merge_shots(
+        self, support: Float[Array | np.ndarray, "ways shots features"], as_if: int | None = None
+    ) -> Features:
         return (unit_length(support) if self.config.metric == "cosine" else support).mean(1)
 
     def score(self, classes: Features, queries: Features, train: bool = False) -> Logits:

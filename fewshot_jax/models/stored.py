@@ -26,13 +26,16 @@ class StoredModel:
     variables: Variables
     trained_on: TrainedOn
     steps: int
+    threshold: float | None = None  # The logit that most images reach against one example of their class.
 
     def header(self) -> dict[str, Any]:
-        return {"config": self.config.model_dump(), "trained_on": self.trained_on.model_dump(), "steps": self.steps}
+        settings = {"config": self.config.model_dump(), "trained_on": self.trained_on.model_dump()}
+        return settings | {"steps": self.steps, "threshold": self.threshold}
 
     @classmethod
     def from_parts(cls, header: dict[str, Any], variables: Variables) -> Self:
-        return cls(Config(**header["config"]), variables, TrainedOn(**header["trained_on"]), header["steps"])
+        config, trained_on = Config(**header["config"]), TrainedOn(**header["trained_on"])
+        return cls(config, variables, trained_on, header["steps"], header["threshold"])
 
     def save(self, path: Path) -> None:
         write_tensors(path, "model", self.header(), self.variables)

@@ -43,11 +43,10 @@ class Loop:
         feed: Feed,
         validate: Callable[[Variables], Result] | None,
         records: Records | None,
-        seconds_so_far: float,
     ) -> None:
         self._method, self._mesh, self._feed, self._validate, self._records = method, mesh, feed, validate, records
         self._config = method.config.train
-        self._origin = time.perf_counter() - seconds_so_far
+        self._origin = time.perf_counter() - (records.seconds if records else 0)
         self._upkeep_seconds = 0.0
         self._unlogged: list[np.ndarray] = []
         self._last_read = time.perf_counter()

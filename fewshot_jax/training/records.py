@@ -1,13 +1,11 @@
 """Everything that a run writes while it trains: logs, checkpoints and the model."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from tensorboardX import SummaryWriter
 
-from fewshot_jax.config import Config
-from fewshot_jax.data.provenance import TrainedOn
 from fewshot_jax.files import write_whole
 from fewshot_jax.models.stored import MODEL_FILE, StoredModel
 from fewshot_jax.training import run_folder
@@ -25,8 +23,8 @@ def read_lines(path: Path) -> list[dict[str, float]]:
 class Records:
     """Opens a claimed folder at its newest whole checkpoint, which becomes `state` and `seconds`."""
 
-    def __init__(self, folder: Path, config: Config, trained_on: TrainedOn, initial: TrainState) -> None:
-        self._folder, self._config, self._trained_on = folder, config, trained_on
+    def __init__(self, folder: Path, initial: TrainState, as_model: Callable[[TrainState], StoredModel]) -> None:
+        self._folder, self._as_model = folder, as_model
         self._checkpoints = Checkpoints(folder / run_folder.CHECKPOINTS)
         self.state, self.seconds = self._checkpoints.restore(initial)
         step = int(self.state.step)
@@ -36,8 +34,6 @@ class Records:
             write_whole(folder / name, "".join(json.dumps(line) + "\n" for line in kept).encode())
         if step:
             self._save_model(self.state)  # A kill can fall between a checkpoint and its model.
-        if step < config.train.steps:
-            (folder / run_folder.RESULT_FILE).unlink(missing_ok=True)
         self._board = SummaryWriter(str(folder / run_folder.TENSORBOARD), purge_step=step + 1 if step else 0)
 
     def log(self, file: str, step: int, figures: Mapping[str, float]) -> None:
@@ -47,11 +43,12 @@ class Records:
             self._board.add_scalar(f"{_SECTIONS[file]}/{name}", value, step)
 
     def save(self, state: TrainState, seconds: float) -> None:
+        (self._folder / run_folder.RESULT_FILE).unlink(missing_ok=True)  # It scored an earlier step.
         self._checkpoints.save(state, seconds)
         self._save_model(state)
 
     def _save_model(self, state: TrainState) -> None:
-        StoredModel(self._config, state.variables, self._trained_on, int(state.step)).save(self._folder / MODEL_FILE)
+        self._as_model(state).save(self._folder / MODEL_FILE)
 
     def close(self) -> None:
         self._board.close()

@@ -1,0 +1,41 @@
+"""Many captioned thumbnails as one picture."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import matplotlib
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from fewshot_jax.files import replacing
+
+TILE = 160
+MOST_CELLS = 1000
+_CAPTION, _GAP, _TILES_IN_A_ROW = 32, 10, 8
+
+
+class Cell(NamedTuple):
+    pictures: Sequence[Image.Image]
+    caption: str  # Up to two lines.
+    alarming: bool = False
+
+
+def thumbnail(image: Image.Image) -> Image.Image:
+    return ImageOps.pad(image.convert("RGB"), (TILE, TILE), color="white")
+
+
+def save_sheet(path: Path, cells: Sequence[Cell]) -> None:
+    tiles = len(cells[0].pictures)
+    columns = min(_TILES_IN_A_ROW // tiles, len(cells))
+    width, height = tiles * TILE + _GAP, TILE + _CAPTION + _GAP
+    sheet = Image.new("RGB", (columns * width, math.ceil(len(cells) / columns) * height), "white")
+    font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 12)
+    for index, cell in enumerate(cells):
+        patch = Image.new("RGB", (tiles * TILE, TILE + _CAPTION), "white")  # Crops a long caption.
+        for position, picture in enumerate(cell.pictures):
+            patch.paste(picture, (position * TILE, 0))
+        ImageDraw.Draw(patch).text((0, TILE + 1), cell.caption, "firebrick" if cell.alarming else "black", font)
+        sheet.paste(patch, (index % columns * width + _GAP // 2, index // columns * height + _GAP // 2))
+    with replacing(path) as stream:
+        sheet.save(stream, Image.registered_extensions()[path.suffix.lower()])
