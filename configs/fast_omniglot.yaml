@@ -2,13 +2,13 @@ method: prototype
 data: {source: omniglot, split: shuffled}
 episode: {ways: 20, shots: 1, queries: 5}
 augment: {orientation: classes, degrees: 12, shift: 0.06, stretch: 0.15, elastic: 0.04}
-model: {encoder: residual, width: 96, depth: 1, attention: false, embedding: 128, metric: cosine, pixel_mean: 1.0}
+model: {encoder: residual, width: 96, depth: 1, attention: false, embedding: 128, metric: cosine, pixel_mean: 1.0, strokes: true}
 loss: {prototype: neighbours, scale: 16, margin: 0.1}
 train:
   steps: 1500
   episode: {ways: 96, shots: 1, queries: 1}
   optimizer: muon
-  learning_rate: 5e-3
+  learning_rate: 1e-2
   weight_decay: 0.05
   schedule: cosine
   clip_norm: null

@@ -11,11 +11,11 @@ COMMANDS = {
     "predict": "classify images from a few examples of each class",
     "segment": "cut the common object out of a set of photos",
     "reproduce": "rerun a table of the papers",
-    "inspect": "draw an episode, heat maps and the effect of shifts",
+    "pictures": "draw an episode, heat maps and the effect of shifts",
     "list": "list the presets and the ready models",
 }
-# Modules called `inspect` and `list` would be mistaken for Python's own.
-_MODULES = {"inspect": "pictures", "list": "catalogue"}
+# A module called `list` would hide Python's own in the package's namespace.
+_MODULES = {"list": "catalogue"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -21,6 +21,7 @@ class DataConfig(Section):
     channels: Literal[1, 3] = 1
     validation_classes: Count | None = None
     test_classes: Count | None = None
+    fold: int | None = Field(default=None, ge=0)
     train_on_validation: bool = False
     images_per_class: Count | None = None
     stream: bool | None = None

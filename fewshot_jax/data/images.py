@@ -29,8 +29,10 @@ if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, LARGEST_PIXEL_COUNT)
 
 
-def read_image(source: ImageLike | BinaryIO, at_least: int | None = None, name: str = "") -> Image.Image:
-    """Upright, on white where transparent, as 8-bit grey or sRGB.
+def read_image(
+    source: ImageLike | BinaryIO, at_least: int | None = None, name: str = "", ground: str = "white"
+) -> Image.Image:
+    """Upright, on `ground` where transparent, as 8-bit grey or sRGB.
 
     With `at_least`, a JPEG file may be decoded at down to an eighth of its size, which is several
     times faster, as long as both sides keep that many pixels.
@@ -38,16 +40,16 @@ def read_image(source: ImageLike | BinaryIO, at_least: int | None = None, name: 
     name = name or describe(source)
     try:
         if isinstance(source, Image.Image):
-            return _as_seen(source)
+            return _as_seen(source, ground)
         if hasattr(source, "__array__"):
-            return _as_seen(_from_array(np.asarray(source)))
+            return _as_seen(_from_array(np.asarray(source)), ground)
         file = Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
         with Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > LARGEST_PIXEL_COUNT:
                 raise Image.DecompressionBombError
             if at_least:
                 image.draft(None, (at_least, at_least))
-            return _as_seen(image)
+            return _as_seen(image, ground)
     except Image.DecompressionBombError:
         raise UserError(f"{name} is past the limit of {LARGEST_PIXEL_COUNT // 10**6} megapixels.") from None
     except UnidentifiedImageError:
@@ -95,14 +97,14 @@ def _eight_bits(array: np.ndarray) -> np.ndarray:
     return np.rint(array.astype(np.float32) * (255 / white)).astype(np.uint8)
 
 
-def _as_seen(image: Image.Image) -> Image.Image:
+def _as_seen(image: Image.Image, ground: str) -> Image.Image:
     profile = image.info.get("icc_profile")
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these at 255.
         array = np.asarray(image)
         image = Image.fromarray(_eight_bits(array.clip(0, 65535).astype(np.uint16) if image.mode == "I" else array))
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+        image = Image.alpha_composite(Image.new("RGBA", image.size, ground), image.convert("RGBA")).convert("RGB")
     if profile and image.mode in ("RGB", "CMYK"):
         with suppress(OSError, ImageCms.PyCMSError):  # Viewers ignore a broken profile too.
             source = ImageCms.ImageCmsProfile(io.BytesIO(profile))

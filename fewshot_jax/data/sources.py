@@ -7,6 +7,7 @@ from pathlib import Path
 from fewshot_jax.config.loading import suggestion
 from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.data import tfds
+from fewshot_jax.data.coseg import ICOSEG
 from fewshot_jax.data.fashion_mnist import load_fashion_mnist
 from fewshot_jax.data.folder import load_folder
 from fewshot_jax.data.glyphs import load_glyphs
@@ -31,17 +32,25 @@ def at_native_size(config: DataConfig) -> DataConfig:
     return config.model_copy(update={"size": min(config.size, _NATIVE_SIZES[config.source]), "channels": 1})
 
 
+def is_built_in(source: str) -> bool:
+    return source in BUILT_IN or source == ICOSEG
+
+
 def resolve_source(source: str) -> str:
     """A folder as an absolute path, so that a run finds it again from anywhere."""
-    if source in BUILT_IN or source.startswith(tfds.PREFIX):
+    if is_built_in(source) or source.startswith(tfds.PREFIX):
         return source
     folder = Path(source).expanduser()
     if not folder.is_dir():
-        raise UserError(f"data.source={source} is neither a folder nor a built-in set.{suggestion(source, BUILT_IN)}")
+        raise UserError(
+            f"data.source={source} is neither a folder nor a built-in set.{suggestion(source, [*BUILT_IN, ICOSEG])}"
+        )
     return str(folder.resolve())
 
 
 def load_splits(config: DataConfig, ways: int) -> Splits:
+    if config.source == ICOSEG or config.fold is not None:
+        raise UserError("icoseg and data.fold are for co-segmentation: start from the preset coseg_icoseg.")
     if config.source in BUILT_IN:
         splits = BUILT_IN[config.source](config, ways)
     else:

@@ -6,7 +6,7 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 import jax
@@ -39,8 +39,10 @@ def map_ahead(function: Callable[[Item], Output], items: Iterable[Item]) -> Iter
     threads = min(os.cpu_count() or 1, 8)
     with ThreadPoolExecutor(threads) as pool:
         pending: collections.deque[Future[Output]] = collections.deque()
-        for item in items:
+        for index, item in enumerate(items):
             pending.append(pool.submit(function, item))
+            if index == 0:
+                wait(pending)  # The first goes alone, or every thread would compile the same program.
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)

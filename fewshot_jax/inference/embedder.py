@@ -63,12 +63,8 @@ class Embedder:
             features = iter(np.asarray(self.features(padded(np.stack(pixels), self._batch_size))) if pixels else ())
             return [each if isinstance(each, UserError) else next(features) for each in results]
 
-        def batches() -> Iterator[list[np.ndarray | UserError]]:
-            starts = range(0, len(images), self._batch_size)
-            yield from map(embed_batch, starts[:1])  # Alone, or every thread would compile it.
-            yield from map_ahead(embed_batch, starts[1:])
-
-        return track(itertools.chain.from_iterable(batches()), len(images), description)
+        batches = map_ahead(embed_batch, range(0, len(images), self._batch_size))
+        return track(itertools.chain.from_iterable(batches), len(images), description)
 
     def all(self, images: Sequence[ImageLike], description: str) -> np.ndarray:
         return np.stack([or_raise(each) for each in self.stream(images, description)])

@@ -7,7 +7,7 @@ from fewshot_jax.config import Config, updated
 from fewshot_jax.config.loading import Settings, flatten
 from fewshot_jax.config.schema import DataConfig, EvalConfig
 from fewshot_jax.data.image_set import Splits
-from fewshot_jax.data.sources import BUILT_IN, resolve_source
+from fewshot_jax.data.sources import is_built_in, resolve_source
 from fewshot_jax.errors import UserError
 from fewshot_jax.inference.loading import load_model
 from fewshot_jax.methods import build_method
@@ -15,8 +15,15 @@ from fewshot_jax.methods.base import Method, Result
 from fewshot_jax.methods.scoring import scorer, unseen_part
 from fewshot_jax.models.stored import StoredModel
 
-_SPLIT_KEYS = ("split", "validation_classes", "test_classes", "train_on_validation")
-_CHANGEABLE = ("model.all_orientations", "episode.", "eval.", "transductive", "data.source", *(f"data.{key}" for key in _SPLIT_KEYS))
+_SPLIT_KEYS = ("split", "fold", "validation_classes", "test_classes", "train_on_validation")
+_CHANGEABLE = (
+    "model.all_orientations",
+    "episode.",
+    "eval.",
+    "transductive",
+    "data.source",
+    *(f"data.{key}" for key in _SPLIT_KEYS),
+)
 
 
 class Trial(NamedTuple):
@@ -57,5 +64,5 @@ def _test_config(trained: Config, settings: Settings) -> Config:
     if source != trained.data.source:
         # Nothing of a new folder was trained on, so all of it can be tested.
         defaults |= {f"data.{key}": getattr(DataConfig(), key) for key in _SPLIT_KEYS}
-        defaults |= {"eval.split": EvalConfig().split if source in BUILT_IN else "all", "episode.groups": None}
+        defaults |= {"eval.split": EvalConfig().split if is_built_in(source) else "all", "episode.groups": None}
     return updated(trained, {**defaults, **settings, "data.source": source})

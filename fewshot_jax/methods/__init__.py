@@ -5,11 +5,13 @@ from fewshot_jax.config.loading import suggestion
 from fewshot_jax.errors import UserError
 from fewshot_jax.methods.base import Method
 from fewshot_jax.methods.compare import CompareMethod
+from fewshot_jax.methods.cosegment import CosegmentMethod
 from fewshot_jax.methods.prototype import PrototypeMethod
 from fewshot_jax.methods.triplet import TripletMethod
 
 METHODS: dict[str, type[Method]] = {
     "compare": CompareMethod,
+    "cosegment": CosegmentMethod,
     "prototype": PrototypeMethod,
     "triplet": TripletMethod,
 }

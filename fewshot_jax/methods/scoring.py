@@ -32,7 +32,12 @@ def scorer(method: Method, splits: Splits, trained_on: TrainedOn) -> Callable[[S
 def describe_result(result: Result) -> str:
     """A result in words, for people."""
     held_out = "unseen classes" if result["classes"] == "unseen" else "held-out images of seen classes"
-    lines = [f"{result['source']}, {result['part']} part ({held_out}), {result['protocol']} protocol:"]
+    lines = [f"{result['source']}, {result['part']} part ({held_out}), protocol: {result['protocol']}"]
+    if "jaccard" in result:
+        lines.append(
+            f"  Jaccard {result['jaccard']:.3f}, precision {result['precision']:.1%}, pixel accuracy"
+            f" {result['pixel_accuracy']:.1%} over {result['images']:,} photos; decisions {result['decision_accuracy']:.1%}"
+        )
     if "auc" in result:
         lines.append(f"  AUC {result['auc']:.4f} over {result['pairs']:,} pairs")
         lines += [

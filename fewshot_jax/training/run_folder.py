@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -47,16 +48,16 @@ def claim(folder: Path, config: Config, data_digest: str) -> Iterator[None]:
 
 
 def _refuse_other_run(folder: Path, config: Config, data_digest: str) -> None:
-    if not (folder / RUN_FILE).exists():
-        if foreign := [name for name in _WRITTEN if (folder / name).exists()]:
-            raise UserError(f"{folder} is not a run's folder, and its {foreign[0]} would be overwritten. {_ELSEWHERE}")
-        return
-    try:
-        record = json.loads((folder / RUN_FILE).read_bytes())
-        refuse_newer_format(folder, record["format"])
-    except (json.JSONDecodeError, KeyError, TypeError):
-        raise UserError(f"{folder / RUN_FILE} is damaged, or is not this library's. {_ELSEWHERE}") from None
-    stored, wanted = (dict(flatten(each.model_dump())) for each in (Config(**record["config"]), config))
+    if (folder / RUN_FILE).exists():
+        refuse_other_config(folder, config)
+        if _read_record(folder)["data"] != data_digest:
+            raise UserError(f"{folder} holds a run on other images: {config.data.source} has changed. {_ELSEWHERE}")
+    elif foreign := [name for name in _WRITTEN if (folder / name).exists()]:
+        raise UserError(f"{folder} is not a run's folder, and its {foreign[0]} would be overwritten. {_ELSEWHERE}")
+
+
+def refuse_other_config(folder: Path, config: Config) -> None:
+    stored, wanted = (dict(flatten(each.model_dump())) for each in (Config(**_read_record(folder)["config"]), config))
     free = _FREE_SETTINGS + (("train.steps",) if config.train.schedule == "constant" else ())
     for key in wanted | stored:
         if stored.get(key) != wanted.get(key) and not key.startswith(free):
@@ -64,5 +65,12 @@ def _refuse_other_run(folder: Path, config: Config, data_digest: str) -> None:
             raise UserError(
                 f"{folder} holds a run with {key}={stored.get(key)}, not {wanted.get(key)}.{why} {_ELSEWHERE}"
             )
-    if record["data"] != data_digest:
-        raise UserError(f"{folder} holds a run on other images: {config.data.source} has changed. {_ELSEWHERE}")
+
+
+def _read_record(folder: Path) -> dict[str, Any]:
+    try:
+        record = json.loads((folder / RUN_FILE).read_bytes())
+        refuse_newer_format(folder, record["format"])
+    except (json.JSONDecodeError, KeyError, TypeError):
+        raise UserError(f"{folder / RUN_FILE} is damaged, or is not this library's. {_ELSEWHERE}") from None
+    return record

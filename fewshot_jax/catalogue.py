@@ -1,0 +1,28 @@
+"""List the presets and the ready models."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from fewshot_jax import command
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return command.run(command.new_parser("list", __doc__), _list, argv)
+
+
+def _list(_: argparse.Namespace) -> None:
+    from fewshot_jax.config import preset_paths
+    from fewshot_jax.inference.loading import READY_MODELS
+
+    # A preset's first line is a comment that says what it is.
+    presets = {
+        name: path.read_text("utf-8").partition("\n")[0].removeprefix("# ") for name, path in preset_paths().items()
+    }
+    width = max(map(len, presets))
+    for heading, entries in (("Presets, for --config:", presets), ("Ready models, for MODEL:", READY_MODELS)):
+        print(heading, *(f"  {name:<{width}}  {summary}" for name, summary in entries.items()), sep="\n")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,132 @@
+"""Groups of photos with masks: iCoseg (Batra et al. 2010), and users' own groups in its layout."""
+
+import dataclasses
+import io
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool
+from PIL import Image, ImageOps
+
+from fewshot_jax.config.schema import DataConfig
+from fewshot_jax.console import track
+from fewshot_jax.data.cache import Classes, cached_image_set, stamp
+from fewshot_jax.data.downloads import files_of, obtain, read_archive
+from fewshot_jax.data.image_set import ImageSet, Splits, shuffled_order, split_by_share, split_classes
+from fewshot_jax.data.images import SUFFIXES, read_image, to_pixels
+from fewshot_jax.errors import UserError
+
+ICOSEG = "icoseg"
+URL = "http://chenlab.ece.cornell.edu/projects/touch-coseg/CMU_Cornell_iCoseg_dataset.zip"
+FOLDS = 3
+_ICOSEG_PHOTOS = 643
+# By the start of the group's name. A subject stays on one side of a split, and is never its own negative.
+_SUBJECTS = {
+    "bears": ("002", "brown_bear"),
+    "elephants": ("021",),
+    "pandas": ("023", "029"),
+    "helicopters": ("025 Airshows-helicopter",),
+    "cheetahs": ("028",),
+    "balloons": ("041",),
+    "geese": ("022",),
+    "planes": ("025 Airshows-planes", "026"),
+    "cars": ("015",),
+    "kites": ("032", "033", "034", "035"),
+    "stonehenge": ("009", "012"),
+    "taj mahal": ("017", "018"),
+    "gymnasts": ("036",),
+    "skaters": ("037", "038", "046"),
+    "footballers": ("014", "039"),
+    "kendo": ("049", "050"),
+}
+_TEST_SUBJECTS = ("bears", "elephants", "pandas", "helicopters", "cheetahs", "balloons")
+_VALIDATION_SUBJECTS = ("geese", "planes", "cars", "kites")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class MaskedSet(ImageSet):
+    """Classes are named `subject/group`, and images are RGB with the mask as a fourth channel."""
+
+    mask_files: Sequence[bytes] = ()  # For each row, so that scores are taken at the mask's own size.
+
+    def mask(self, row: int) -> Bool[np.ndarray, "height width"]:
+        return _read_mask(self.mask_files[row])
+
+
+class _Photo(NamedTuple):
+    image: PurePosixPath
+    mask: PurePosixPath
+
+
+def load_groups(config: DataConfig, ways: int) -> Splits:
+    location = obtain(ICOSEG, URL, None) if config.source == ICOSEG else Path(config.source)
+    members = read_archive(location, tuple(SUFFIXES))
+    groups = _pair_up(location, list(members), config.source == ICOSEG)
+    photos = [photo for group in groups.values() for photo in group]
+    if config.source == ICOSEG and len(photos) != _ICOSEG_PHOTOS:
+        raise UserError(f"{location} holds {len(photos)} photos, not iCoseg's {_ICOSEG_PHOTOS}.")
+
+    def with_mask(photo: _Photo) -> np.ndarray:
+        image = read_image(io.BytesIO(members[photo.image]), name=f"{location / photo.image}")
+        mask = Image.fromarray(_read_mask(members[photo.mask], f"{location / photo.mask}"))
+        if mask.size != image.size:
+            sizes = ["{}×{}".format(*each.size) for each in (mask, image)]
+            raise UserError(f"The mask {location / photo.mask} is {sizes[0]}, but its photo is {sizes[1]}.")
+        coverage = mask.convert("L").resize((config.size, config.size), Image.Resampling.BOX)
+        return np.dstack([to_pixels(image, config.size, 3), coverage])
+
+    def decode() -> Classes:
+        return ((name, map(with_mask, group)) for name, group in track(groups.items(), len(groups), "Reading groups"))
+
+    images = cached_image_set([location, config.size, "masks"], stamp(files_of(location)), decode)
+    everything = MaskedSet(**vars(images), mask_files=[members[photo.mask] for photo in photos])
+    return _split(everything, config, ways)
+
+
+def _read_mask(content: bytes, name: str = "") -> Bool[np.ndarray, "height width"]:
+    """1-bit, 0 and 1, or 0 and 255. In a palette, as annotation tools write, any index but 0."""
+    # A file that cannot be opened is left to the image reader, which names the cause.
+    with suppress(OSError, Image.DecompressionBombError), Image.open(io.BytesIO(content)) as image:
+        if image.mode.startswith("I") or (image.mode == "P" and not any((image.getpalette() or [])[:3])):
+            return np.asarray(ImageOps.exif_transpose(image)) > 0
+    values = np.asarray(read_image(io.BytesIO(content), name=name, ground="black").convert("L"))
+    return values > values.max() / 2
+
+
+def _pair_up(location: Path, paths: list[PurePosixPath], is_icoseg: bool) -> dict[str, list[_Photo]]:
+    """Each photo in images/GROUP with the PNG of its stem in ground_truth/GROUP."""
+
+    def under(folder: str) -> list[PurePosixPath]:
+        return [path for path in paths if path.parts[-3:-2] == (folder,)]
+
+    masks = {(path.parent.name, path.stem): path for path in under("ground_truth") if path.suffix.lower() == ".png"}
+    groups: dict[str, list[_Photo]] = {}
+    for image in under("images"):
+        group = image.parent.name
+        if (group, image.stem) not in masks:
+            expected = location / image.parents[2] / "ground_truth" / group / f"{image.stem}.png"
+            raise UserError(f"{location / image} has no mask: {expected} is missing.")
+        subjects = (subject for subject, starts in _SUBJECTS.items() if is_icoseg and group.startswith(starts))
+        groups.setdefault(f"{next(subjects, group)}/{group}", []).append(_Photo(image, masks[group, image.stem]))
+    if not groups:
+        raise UserError(f"{location} needs photos in images/GROUP/ and their PNG masks in ground_truth/GROUP/.")
+    return groups
+
+
+def _split(everything: MaskedSet, config: DataConfig, ways: int) -> Splits:
+    def of(subjects: Sequence[str]) -> list[int]:
+        return [index for index, subject in enumerate(everything.groups) if subject in subjects]
+
+    if config.fold is not None:
+        if config.fold >= FOLDS:
+            raise UserError(f"data.fold must be below {FOLDS}.")
+        subjects = sorted(set(everything.groups))
+        return split_classes(
+            everything, (), of([subjects[i] for i in shuffled_order(subjects)[config.fold :: FOLDS]]), config
+        )
+    if config.source == ICOSEG:
+        return split_classes(everything, of(_VALIDATION_SUBJECTS), of(_TEST_SUBJECTS), config)
+    return split_by_share(everything, config, ways)

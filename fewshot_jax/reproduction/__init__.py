@@ -1,0 +1,1 @@
+"""The papers' tables: what is in them, running them, and writing them out."""

@@ -1,0 +1,138 @@
+"""Real processes: kills, several devices, several hosts, and the accelerators' path."""
+
+import random
+import socket
+import subprocess
+import sys
+import time
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+from fewshot_jax.config import load_config
+from fewshot_jax.methods import build_method
+from fewshot_jax.training import devices, step, train
+from tests.helpers import config_file, finish, read_log, start, tiny_config, weights
+
+# Six episodes do not divide among four devices, and the margin's memory has to be shared too.
+SHARDED = {
+    "train.episodes_per_step": 6,
+    "train.steps": 8,
+    "train.log_every": 1,
+    "train.learning_rate": 1e-3,
+    "triplet.weight": 0.1,
+}
+
+
+def losses(run):
+    return [[line["loss"], line["kl"]] for line in read_log(run)]
+
+
+@pytest.fixture(scope="module")
+def one_device(shapes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("one")
+    train(tiny_config(shapes, SHARDED), folder)
+    return folder
+
+
+def test_help_does_not_import_jax():
+    code = "import sys, fewshot_jax.__main__ as m\nfor c in m.COMMANDS:\n try: m.main([c, '--help'])\n except SystemExit: pass\n"
+    out = subprocess.check_output([sys.executable, "-c", code + "print('jax' in sys.modules)"], text=True)
+    assert out.count("usage:") == 7 and out.endswith("False\n")
+
+
+@pytest.mark.slow
+def test_a_run_killed_at_any_moment_resumes_to_the_same_weights(shapes, tmp_path):
+    config = tiny_config(shapes, {"train.checkpoint_every": 1, "train.steps": 120})
+    train(config, tmp_path / "whole")
+    run, rng, kills_in_a_save = tmp_path / "killed", random.Random(0), 0
+    arguments = "--config", config_file(tmp_path, config), "--workdir", run
+
+    def saves():
+        return {each.name for each in run.glob("checkpoints/*")}
+
+    moments = [lambda before: (run / "run.json").exists()]
+    moments += [lambda before: any("tmp" in name for name in saves() - before)] * 3
+    moments += [lambda before: len(saves() - before) > 2] * 3
+    for index, has_come in enumerate(moments):
+        before, process = saves(), start("train", *arguments)
+        while not has_come(before):
+            assert process.poll() is None, process.communicate()[1]
+            time.sleep(0.001)
+        time.sleep(rng.uniform(0, 0.2) * (index > 3))
+        process.kill()
+        finish(process, -9)
+        kills_in_a_save += any("tmp" in name for name in saves())
+    assert kills_in_a_save
+    finish(start("train", *arguments))
+    chex.assert_trees_all_equal(weights(run), weights(tmp_path / "whole"))
+    assert [line["step"] for line in read_log(run)] == [line["step"] for line in read_log(tmp_path / "whole")]
+
+
+@pytest.mark.slow
+def test_four_devices_give_the_same_losses_and_their_checkpoint_resumes_on_two(one_device, shapes, tmp_path):
+    arguments = "--config", config_file(tmp_path, tiny_config(shapes, SHARDED)), "--workdir", tmp_path / "run"
+    assert "on 3 of 4 cpu devices" in finish(start("train", *arguments, "train.steps=4", devices=4))[1]
+    assert "Resuming from step 4" in finish(start("train", *arguments, devices=2))[1]
+    np.testing.assert_allclose(losses(tmp_path / "run"), losses(one_device), rtol=1e-3)
+
+
+def two_hosts(tmp_path, config):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    shared = "--config", config_file(tmp_path, config), "--coordinator", address, "--processes", 2
+    return [start("train", *shared, "--process-id", i, "--workdir", tmp_path / f"host{i}", devices=2) for i in (0, 1)]
+
+
+@pytest.mark.slow
+def test_two_processes_give_the_same_losses_and_only_the_first_writes(one_device, shapes, tmp_path):
+    train(tiny_config(shapes, SHARDED | {"train.steps": 2}), tmp_path / "host0")
+    (out, err), (other_out, _) = map(finish, two_hosts(tmp_path, tiny_config(shapes, SHARDED)))
+    assert "on 4 of 4 cpu devices" in err and "accuracy" in out and "accuracy" not in other_out
+    assert not (tmp_path / "host1").exists()
+    np.testing.assert_allclose(losses(tmp_path / "host0"), losses(one_device), rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_sigterm_on_one_host_stops_both_with_a_checkpoint(shapes, tmp_path):
+    first, second = two_hosts(tmp_path, tiny_config(shapes, {"train.steps": 10**6}))
+    while not list(tmp_path.glob("host0/checkpoints/20")):
+        assert first.poll() is None, first.communicate()[1]
+        time.sleep(0.1)
+    second.terminate()
+    assert all("Stopped and saved" in finish(each, 143)[1] for each in (first, second))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("preset", "used"), [("rcn_omniglot_5way_1shot", 1), ("rcn_omniglot_many_episodes", 8)])
+def test_presets_run_on_eight_devices(shapes, tmp_path, preset, used):
+    small = f"data.source={shapes}", "episode.ways=3", "episode.queries=1", "model.width=8", "train.steps=2"
+    _, err = finish(start("train", "--config", preset, "--workdir", tmp_path, *small, "eval.episodes=4", devices=8))
+    assert f"on {used} of 8 cpu devices" in err
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.05)])
+def test_the_accelerator_path_agrees_with_the_cpu_path(one_device, shapes, tmp_path, precision, tolerance):
+    train(tiny_config(shapes, SHARDED | {"train.path": "accelerator", "train.precision": precision}), tmp_path)
+    actual, expected = (np.array(losses(each))[:, 0] for each in (tmp_path, one_device))
+    np.testing.assert_allclose(actual, expected, rtol=tolerance)
+    assert precision == "float32" or not np.allclose(actual, expected, rtol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize("preset", ["rcn_omniglot_many_episodes", "fast_omniglot", "adaptive_triplet_fashion_mnist"])
+def test_the_accelerator_path_lowers_with_donated_state_and_no_cpu_forms(preset, platform):
+    config = load_config(preset, {"train.path": "accelerator", "train.precision": "bfloat16"})
+    method, shape, images = build_method(config), config.training_episode, np.zeros((100, 28, 28, 1), np.uint8)
+    rows = np.zeros((10, config.train.episodes_per_step, shape.ways, shape.images_per_class), np.int32)
+    advance = step.build_advance(method, devices.episode_mesh(1))
+    exported = jax.export.export(advance, platforms=[platform])(
+        step.init_state(method, images), images, rows, np.int32(10)
+    )
+    program = exported.mlir_module()
+    assert "stablehlo.convolution" in program and "bf16" in program and "optimization_barrier" not in program
+    assert "jax.buffer_donor" in program or "tf.aliasing_output" in program
