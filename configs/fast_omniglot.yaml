@@ -1,7 +1,7 @@
 method: prototype
 data: {source: omniglot, split: shuffled}
 episode: {ways: 20, shots: 1, queries: 5}
-augment: {orientation: classes, degrees: 12, shift: 0.06, stretch: 0.15, elastic: 0.04}
+augment: {orientation: classes, degrees: 10, shift: 0.05, stretch: 0.12, elastic: 0.03}
 model: {encoder: residual, width: 96, depth: 1, attention: false, embedding: 128, metric: cosine, pixel_mean: 1.0, strokes: true}
 loss: {prototype: neighbours, scale: 16, margin: 0.1}
 train:

@@ -96,7 +96,7 @@ def randomised(variables, seed=0):
     return jax.tree.map_with_path(move, jax.device_get(variables))
 
 
-def write_tiny_dinov2(folder, seed=0, width=24, depth=2, grid=5):
+def write_tiny_dinov2(folder, seed=0, width=96, depth=2, grid=4):
     """Random weights in the hub's layout."""
     rng = np.random.default_rng(seed)
     shapes = {
@@ -111,6 +111,11 @@ def write_tiny_dinov2(folder, seed=0, width=24, depth=2, grid=5):
         layers |= {f"{prefix}.attention.output.dense": (width, width)}
         layers |= {f"{prefix}.mlp.fc1": (2 * width, width), f"{prefix}.mlp.fc2": (width, 2 * width)}
     tensors = {name: rng.normal(0, 0.5, shape) for name, shape in shapes.items()}
+    # No class token of its own, and no first attention: the token is then a mean over patches that
+    # the first block has mixed with their positions, which tells patterns apart.
+    tensors["embeddings.cls_token"] = -tensors["embeddings.position_embeddings"][:, :1]
+    tensors["encoder.layer.0.layer_scale1.lambda1"] *= 0
+    tensors["encoder.layer.0.layer_scale2.lambda1"] *= 20
     for name, shape in layers.items():
         spread = np.prod(shape[1:]) ** -0.5
         tensors[f"{name}.weight"] = np.ones(shape) if len(shape) == 1 else rng.normal(0, spread, shape)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.data.images import read_image, read_pixels
 from fewshot_jax.errors import UserError
 
@@ -65,7 +66,13 @@ def test_a_normalised_or_channels_first_array_is_refused(array, message):
 
 
 def test_a_one_bit_drawing_is_smoothed_when_it_shrinks():
-    assert len(np.unique(read_pixels(Image.fromarray(np.tri(105, dtype=bool)), 28, 1))) > 2
+    assert len(np.unique(read_pixels(Image.fromarray(np.tri(105, dtype=bool)), DataConfig()))) > 2
+
+
+def test_padding_keeps_a_pictures_proportions():
+    pixels = read_pixels(COLOUR, DataConfig(size=96, channels=3, pad=True))
+    np.testing.assert_array_equal(pixels[16:80], COLOUR)
+    assert len(np.unique(pixels[np.r_[:16, 80:96]].reshape(-1, 3), axis=0)) == 1
 
 
 def test_a_broken_file_is_named(tmp_path):

@@ -67,11 +67,12 @@ def test_a_signal_saves_and_the_run_resumes(tiny_run, shapes, tmp_path, monkeypa
 
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(run, shapes, monkeypatch):
-    before = snapshot(run / "checkpoints"), (run / "model.safetensors").read_bytes()
+    before, last_good = snapshot(run / "checkpoints"), weights(run)
     monkeypatch.setattr(CompareMethod, "episode_loss", lambda self, logits, *_: logits.sum() * jnp.nan)
     with pytest.raises(TrainingError, match="non-finite at step 61"):
         train(tiny_config(shapes, {"train.steps": 100}), run)
-    assert (snapshot(run / "checkpoints"), (run / "model.safetensors").read_bytes()) == before
+    assert snapshot(run / "checkpoints") == before
+    chex.assert_trees_all_equal(weights(run), last_good)
 
 
 @pytest.mark.parametrize(
@@ -166,7 +167,7 @@ def test_the_adaptive_margin_moves_with_its_kl_term_and_resumes_exactly(shapes, 
     result = train(tiny_config(shapes, TRIPLET), tmp_path / "whole")
     first, *later = read_log(tmp_path / "whole")
     assert first["kl"] == 0 and all(line["kl"] > 0 and line["kl_margin_share"] > 0 for line in later)
-    assert result["auc"] > 0.8 and result["recall_at_1e-3"] <= result["recall_at_1e-2"]
+    assert later[-1]["loss"] < 0.7 * first["loss"] and result["recall_at_1e-3"] <= result["recall_at_1e-2"]
     assert {each.stem for each in (tmp_path / "whole" / "plots").iterdir()} == {
         "curves",
         "roc",

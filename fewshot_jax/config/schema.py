@@ -19,6 +19,7 @@ class DataConfig(Section):
     split: Literal["shuffled", "vinyals", "lake", "images"] = "shuffled"
     size: int = Field(default=28, ge=12, le=518)
     channels: Literal[1, 3] = 1
+    pad: bool = False
     validation_classes: Count | None = None
     test_classes: Count | None = None
     fold: int | None = Field(default=None, ge=0)
@@ -138,7 +139,8 @@ class Config(Section):
         model, data = settings.get("model"), settings.get("data", {})
         encoder = model.get("encoder") if isinstance(model, dict) else None
         if isinstance(encoder, str) and isinstance(data, dict) and ModelConfig(encoder=encoder).has_frozen_backbone:
-            return settings | {"data": {"size": 224, "channels": 3} | data}
+            pad = settings.get("method") != "cosegment"  # Masks are stretched with their photos.
+            return settings | {"data": {"size": 224, "channels": 3, "pad": pad} | data}
         return settings
 
     @property

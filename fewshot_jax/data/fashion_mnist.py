@@ -11,7 +11,7 @@ from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.data.cache import Classes, cached_image_set, stamp
 from fewshot_jax.data.downloads import obtain, reading
 from fewshot_jax.data.image_set import Splits, split_images
-from fewshot_jax.data.images import read_pixels
+from fewshot_jax.data.images import pixel_format, read_pixels
 from fewshot_jax.errors import UserError
 
 BASE_URL = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/"
@@ -35,9 +35,9 @@ def load_fashion_mnist(config: DataConfig, ways: int) -> Splits:
         train, test = _read_idx(files[0], TRAINING_IMAGES, 28, 28), _read_idx(files[2], TEST_IMAGES, 28, 28)
         for label, name in enumerate(CLASSES):
             images = np.concatenate([train[train_labels == label], test[test_labels == label]])
-            yield name, (read_pixels(image, config.size, config.channels) for image in images)
+            yield name, (read_pixels(image, config) for image in images)
 
-    everything = cached_image_set([*files, config.size, config.channels], stamp(files), decode)
+    everything = cached_image_set([*files, pixel_format(config)], stamp(files), decode)
     return split_images(everything, np.bincount(train_labels[-VALIDATION_IMAGES:]), np.bincount(test_labels), config)
 
 

@@ -10,7 +10,7 @@ from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.console import console, track
 from fewshot_jax.data.cache import Classes, cached_image_set, stamp
 from fewshot_jax.data.image_set import ImageSet
-from fewshot_jax.data.images import SUFFIXES, read_pixels
+from fewshot_jax.data.images import SUFFIXES, pixel_format, read_pixels
 from fewshot_jax.errors import UserError
 
 
@@ -65,7 +65,7 @@ def load_folder(config: DataConfig) -> ImageSet:
     def decode() -> Classes:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             for name, files in track(classes.items(), len(classes), "Reading classes"):
-                yield name, pool.map(lambda file: read_pixels(file, config.size, config.channels), files)
+                yield name, pool.map(lambda file: read_pixels(file, config), files)
 
     content = stamp(file for files in classes.values() for file in files)
-    return cached_image_set([folder, config.size, config.channels], content, decode)
+    return cached_image_set([folder, pixel_format(config)], content, decode)

@@ -16,6 +16,8 @@ FEWEST_FONTS = 10
 _FONT_SIZE, _OUTLINE_SIZE = 56, 16
 # Two drawings in one font are look-alikes from this correlation of their ink upwards.
 _LOOK_ALIKE = 0.95
+# So many fonts must agree, unless one draws both the same: likeness in one font alone can be chance.
+_VOTES = 3
 
 Drawings = dict[Path, Image.Image]  # by font
 
@@ -73,9 +75,9 @@ def _merge_look_alikes(characters: dict[str, Drawings], fonts: list[Path]) -> di
         present = [index for index, name in enumerate(names) if font in characters[name]]
         if len(present) > 1:
             outlines = [to_pixels(characters[names[index]][font], _OUTLINE_SIZE, 1).ravel() for index in present]
-            alike[np.ix_(present, present)] += np.corrcoef(outlines) >= _LOOK_ALIKE
-    # Agreement in one font alone can be chance, and would chain half the alphabet together.
-    count, components = connected_components(alike >= 3)
+            correlations = np.corrcoef(outlines)
+            alike[np.ix_(present, present)] += np.where(correlations > 0.9999, _VOTES, correlations >= _LOOK_ALIKE)
+    count, components = connected_components(alike >= _VOTES)
     merged = {}
     for component in range(count):
         members = [names[index] for index in np.flatnonzero(components == component)]

@@ -11,6 +11,7 @@ import pillow_heif
 from jaxtyping import UInt8
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
+from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.console import printable
 from fewshot_jax.errors import UserError
 
@@ -18,6 +19,7 @@ ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
 Pixels = UInt8[np.ndarray, "size size channels"]
 
 LARGEST_PIXEL_COUNT = 200_000_000
+_NEUTRAL = (124, 116, 104)  # The mean colour of ImageNet, which DINOv2 reads as zero.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "HEIF")
 SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .pbm .pgm .ppm .avif .heic .heif".split()  # noqa: SIM905
@@ -43,6 +45,8 @@ def read_image(
             return _as_seen(source, ground)
         if hasattr(source, "__array__"):
             return _as_seen(_from_array(np.asarray(source)), ground)
+        if not (isinstance(source, str | os.PathLike) or hasattr(source, "read")):
+            raise ValueError(f"it is a {type(source).__name__}, not a path, a PIL image or an array")
         file = Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
         with Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > LARGEST_PIXEL_COUNT:
@@ -58,15 +62,26 @@ def read_image(
         raise UserError(f"{name} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def read_pixels(source: ImageLike | BinaryIO, size: int, channels: int, name: str = "") -> Pixels:
-    """The whole picture, stretched to a square."""
-    return to_pixels(read_image(source, at_least=size, name=name), size, channels)
+def read_pixels(source: ImageLike | BinaryIO, config: DataConfig, name: str = "") -> Pixels:
+    """The whole picture as a network reads it: a square of the config's size and channels."""
+    return to_pixels(read_image(source, at_least=config.size, name=name), config.size, config.channels, config.pad)
 
 
-def to_pixels(image: Image.Image, size: int, channels: int) -> Pixels:
+def to_pixels(image: Image.Image, size: int, channels: int, pad: bool = False) -> Pixels:
+    """Stretched to a square or, with `pad`, kept in proportion on a neutral ground."""
     image = image.convert("L" if channels == 1 else "RGB")
-    square = image.resize((size, size), Image.Resampling.LANCZOS, reducing_gap=3)
+    width, height = (max(round(size * side / max(image.size)), 1) if pad else size for side in image.size)
+    square = Image.new("RGB", (size, size), _NEUTRAL).convert(image.mode)
+    square.paste(
+        image.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=3),
+        ((size - width) // 2, (size - height) // 2),
+    )
     return np.asarray(square).reshape(size, size, channels)
+
+
+def pixel_format(config: DataConfig) -> tuple[int, int, bool]:
+    """The settings that `read_pixels` depends on, for the keys of caches."""
+    return config.size, config.channels, config.pad
 
 
 def describe(source: object, position: int | None = None) -> str:

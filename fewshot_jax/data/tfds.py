@@ -9,7 +9,7 @@ from fewshot_jax.console import track
 from fewshot_jax.data.cache import Classes, cached_image_set, stamp
 from fewshot_jax.data.downloads import files_of
 from fewshot_jax.data.image_set import ImageSet
-from fewshot_jax.data.images import Pixels, read_pixels
+from fewshot_jax.data.images import Pixels, pixel_format, read_pixels
 from fewshot_jax.errors import UserError
 
 PREFIX = "tfds:"
@@ -31,14 +31,14 @@ def load_tfds(config: DataConfig) -> ImageSet:
             dataset = builder.as_dataset(split=split, read_config=tfds.ReadConfig(add_tfds_id=True))
             for example in track(tfds.as_numpy(dataset), info.splits[split].num_examples, f"Reading {split}"):
                 if example[label_key] >= 0:  # Test splits often withhold their labels as -1.
-                    pixels = read_pixels(example[image_key], config.size, config.channels)
+                    pixels = read_pixels(example[image_key], config)
                     name = info.features[label_key].int2str(int(example[label_key]))
                     classes.setdefault(name, []).append((example["tfds_id"], pixels))
         for name in sorted(classes):
             yield name, [pixels for _, pixels in classes.pop(name)]
 
     folder = Path(builder.data_dir)
-    return cached_image_set([folder, config.size, config.channels], stamp(files_of(folder)), decode)
+    return cached_image_set([folder, pixel_format(config)], stamp(files_of(folder)), decode)
 
 
 def _prepared(name: str) -> Any:

@@ -65,9 +65,9 @@ def cached_features(
 
 
 def class_token_set(image_set: ImageSet, config: Config) -> ImageSet:
-    backbone, size = load_backbone(config.model.encoder), config.data.size
+    backbone, colour = load_backbone(config.model.encoder), config.data.model_copy(update={"channels": 3})
 
     def compute(image: np.ndarray) -> np.ndarray:
-        return np.asarray(class_tokens(backbone.module, backbone.variables, read_pixels(image, size, 3)[None]))[0]
+        return np.asarray(class_tokens(backbone.module, backbone.variables, read_pixels(image, colour)[None]))[0]
 
-    return cached_features(image_set, ["class tokens", backbone.fingerprint, size], compute)
+    return cached_features(image_set, ["class tokens", backbone.fingerprint, colour.size], compute)

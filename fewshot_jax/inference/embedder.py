@@ -40,7 +40,8 @@ class Embedder:
             )
         self.model, self.network, self.variables = model, method.network, jax.device_put(model.variables)
         self.backbone = load_backbone(config.model.encoder) if config.model.has_frozen_backbone else None
-        self.size, self.channels = size or config.data.size, 3 if self.backbone else config.data.channels
+        channels = 3 if self.backbone else config.data.channels
+        self.data = config.data.model_copy(update={"size": size or config.data.size, "channels": channels})
         # On a CPU, each core works fastest on a photo of its own.
         self._batch_size = 1 if self.backbone and jax.default_backend() == "cpu" else 16
 
@@ -53,7 +54,7 @@ class Embedder:
 
         def read(index: int) -> np.ndarray | UserError:
             try:
-                return read_pixels(images[index], self.size, self.channels, describe(images[index], index))
+                return read_pixels(images[index], self.data, describe(images[index], index))
             except UserError as error:
                 return error
 

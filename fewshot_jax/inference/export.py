@@ -25,8 +25,7 @@ def export_classifier(
     description = {
         "format": FORMAT_VERSION,
         "labels": json.loads(to_json(labels)),
-        "size": embedder.size,
-        "channels": embedder.channels,
+        **embedder.data.model_dump(include={"size", "channels", "pad"}),
     }
 
     def classify(pixels: Array) -> dict[str, Array]:
@@ -34,7 +33,7 @@ def export_classifier(
         index, score = probabilities.argmax(1), probabilities.max(1)
         return {"index": index, "score": score, "known": logit >= threshold, "probabilities": probabilities}
 
-    shape = jax.export.symbolic_shape(f"batch, {embedder.size}, {embedder.size}, {embedder.channels}")
+    shape = jax.export.symbolic_shape("batch, {size}, {size}, {channels}".format(**description))
     with plain_forms():
         exported = jax.export.export(jax.jit(classify), platforms=("cpu", "cuda", "tpu"))(
             jax.ShapeDtypeStruct(shape, jnp.uint8)

@@ -18,7 +18,7 @@ READY_MODELS = {
 
 # For DINOv2 with no head. docs/own-data.md says how both were chosen.
 _BACKBONE_SCALE = 25.0
-_BACKBONE_THRESHOLD_COSINE = 0.4
+_BACKBONE_THRESHOLD_COSINE = 0.3
 
 
 def load_model(name: str | Path) -> StoredModel:

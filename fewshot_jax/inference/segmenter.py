@@ -42,7 +42,7 @@ class CoSegmenter:
         settings = stored.config.model
         self._network, self._variables = CoSegNet(settings), jax.device_put(stored.variables)
         self._backbone = load_backbone(settings.encoder) if settings.has_frozen_backbone else None
-        self._size = stored.config.data.size
+        self._data = stored.config.data
 
     def segment(self, images: Iterable[ImageLike]) -> list[Mask]:
         """A mask for each photo, at its own size and as it is seen upright."""
@@ -54,7 +54,7 @@ class CoSegmenter:
         if not 2 <= len(sources) <= MOST_PHOTOS:
             raise UserError(f"Co-segmentation takes from 2 to {MOST_PHOTOS:,} photos, not {len(sources):,}.")
         count, names = len(sources), [describe(source, index) for index, source in enumerate(sources)]
-        read = map_ahead(lambda index: read_pixels(sources[index], self._size, 3, names[index]), range(count))
+        read = map_ahead(lambda index: read_pixels(sources[index], self._data, names[index]), range(count))
         pixels = list(track(read, count, "Reading"))
         described = list(track(map_ahead(self._describe, pixels), count, "Encoding"))
         results = cosegmentation.segment_group(self._network, self._variables, described, pixels.__getitem__)

@@ -15,6 +15,7 @@ from PIL import Image
 from fewshot_jax.config.schema import AugmentConfig, Config, EvalConfig
 from fewshot_jax.data.augment import Episode, augment
 from fewshot_jax.data.coseg import MaskedSet, load_groups
+from fewshot_jax.data.distractors import with_distractors
 from fewshot_jax.data.image_set import ImageSet, Splits
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation import cosegmentation, masks
@@ -22,11 +23,10 @@ from fewshot_jax.evaluation.frozen import cached_features
 from fewshot_jax.losses.episodic import Scalar
 from fewshot_jax.methods import triplet_term
 from fewshot_jax.methods.base import Figures, Method, Result
-from fewshot_jax.models.cosegnet import CoSegNet, Description, match
+from fewshot_jax.models.cosegnet import BACKBONE_CUES, CoSegNet, Description, match
 from fewshot_jax.models.network import Variables
 from fewshot_jax.models.pretrained import load_backbone
 
-_DISTRACTED_GROUPS = 0.8
 _QUICK_PHOTOS, _SHOWN_GROUPS, _MOST_PAIRS = 4, 24, 500
 
 
@@ -70,7 +70,10 @@ class CosegmentMethod(Method):
     def loss(self, variables: Variables, episode: Episode, key: PRNGKeyArray) -> tuple[Scalar, Variables, Figures]:
         augment_key, paste_key, triplet_key = jax.random.split(key, 3)
         network, (ways, each) = self.network.clone(dtype=self.dtype), episode.shape[:2]
-        inputs, objects, targets = _with_distractors(paste_key, augment(augment_key, episode, self.config.augment))
+        episode = augment(augment_key, episode, self.config.augment)
+        inputs, objects, targets = with_distractors(
+            paste_key, episode, BACKBONE_CUES * self.config.model.has_frozen_backbone
+        )
         images, state = network.apply(variables, inputs, train=True, method="describe", mutable=["batch_stats"])
 
         def meet(partners: np.ndarray) -> tuple[Array, Array]:
@@ -160,24 +163,6 @@ class CosegmentMethod(Method):
                     bool(cosegmentation.share_an_object(self.network, variables, images[anchor], partner)) == truth
                 )
         return float(np.mean(right))
-
-
-def _with_distractors(key: PRNGKeyArray, episode: Episode) -> tuple[Array, Array, Array]:
-    """Pastes another subject's object into some groups' first image, so that only partners can tell which is meant.
-
-    Returns the inputs, the masks of all objects, and the masks of the group's own, each as one batch.
-    """
-    chance_key, place_key = jax.random.split(key)
-    side, episode = episode.shape[2], episode.astype(jnp.float32)
-    # A third of a picture away, along one axis or the other.
-    sideways = jax.random.bernoulli(place_key, shape=(len(episode), 1, 1, 1))
-    donors = jnp.roll(episode[:, 0], -1, 0)
-    donors = jnp.where(sideways, jnp.roll(donors, side // 3, 2), jnp.roll(donors, side // 3, 1))
-    chosen = jax.random.bernoulli(chance_key, _DISTRACTED_GROUPS, sideways.shape)
-    pasted = chosen & (donors[..., -1:] > 64) & (episode[:, 0, ..., -1:] < 32)
-    mixed = episode.at[:, 0].set(jnp.where(pasted, donors, episode[:, 0]))
-    inputs, objects, targets = mixed[..., :-1], mixed[..., -1] / 255, episode[..., -1] / 255
-    return tuple(each.reshape(-1, *each.shape[2:]) for each in (inputs, objects, targets))  # type: ignore[return-value]
 
 
 def _mask_loss(logits: Float[Array, "batch patches"], targets: Float[Array, "batch side side"]) -> Scalar:

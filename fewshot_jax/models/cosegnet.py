@@ -106,8 +106,8 @@ class CoSegNet(nn.Module):
     def segment(self, images: Description, matches: Cues) -> PerPatch:
         """Mask logits, from each image's `match` cues averaged over its partners."""
         objects = nn.sigmoid(images.saliency)[..., None]
-        # Against the image's best-matched object, so that of two objects the less alike one loses.
-        relative = matches - (objects * matches).max(1, keepdims=True)
+        # Against the image's best match, so that of two objects the less alike one loses.
+        relative = matches - matches.max(1, keepdims=True)
         return self.decoder(
             jnp.concatenate([images.cues, 2 * objects - 1, 4 * matches - 2, 4 * relative], -1), images.units
         )
@@ -134,9 +134,9 @@ def match(image: Description, partner: Description) -> tuple[Cues, Float[Array, 
     """For one pair: how each of the image's patches fares in the partner, and evidence for the decision."""
     likeness = image.units @ partner.units.T
     own, other = (jax.lax.stop_gradient(nn.sigmoid(each.saliency)) for each in (image, partner))
-    to_object, from_object = (likeness * other[None]).max(1), (likeness * own[:, None]).max(0)
+    to_any, to_object = likeness.max(1), (likeness * other[None]).max(1)
     cues = [
-        likeness.max(1),
+        to_any,
         to_object,
         (likeness * (1 - other[None])).max(1),
         nn.softmax(likeness / _TEMPERATURE) @ other,
@@ -148,6 +148,7 @@ def match(image: Description, partner: Description) -> tuple[Cues, Float[Array, 
         """How well an object is found: on average, and in its best parts, for it may be one of several."""
         return jnp.stack([weights @ best / (weights.sum() + 1e-6), nn.softmax(weights * best / _TEMPERATURE) @ best])
 
-    found = overall(own, to_object), overall(other, from_object)
+    # Each side's object is sought anywhere in the other, where it may not be what stands out.
+    found = overall(own, to_any), overall(other, likeness.max(0))
     cosines = [image.pooled @ partner.pooled, unit_length(image.embedding) @ unit_length(partner.embedding)]
     return jnp.stack(cues, -1), jnp.concatenate([jnp.minimum(*found), jnp.maximum(*found), jnp.stack(cosines)])

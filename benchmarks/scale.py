@@ -1,0 +1,131 @@
+"""Time and memory of each command, at a usual size and a much larger one."""
+
+import argparse
+import os
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks import common
+
+
+def row(name: str, outcome: common.Outcome, note: str = "") -> None:
+    common.print_row(name, f"{outcome.seconds:.1f}", f"{outcome.peak_gigabytes:.2f}", note)
+
+
+def write_noise(folder: Path, classes: int, each: int) -> Path:
+    for label in range(classes):
+        (folder / str(label)).mkdir(parents=True)
+        for index, pixels in enumerate(np.random.default_rng(label).integers(0, 256, (each, 28, 28), np.uint8)):
+            Image.fromarray(pixels).save(folder / str(label) / f"{index}.png")
+    return folder
+
+
+def start_up(scratch: Path) -> None:
+    row("`train --help`", common.run_module("fewshot_jax.train", "--help"))
+    for run in (scratch / "cold", scratch / "warm"):
+        start = time.time()
+        outcome = common.run_module(
+            "fewshot_jax.train",
+            "--config",
+            "rcn_omniglot_20way_1shot",
+            "--workdir",
+            run,
+            "train.steps=1",
+            "eval.split=validation",
+            "eval.episodes=2",
+        )
+    first_step = (run / "metrics.jsonl").stat().st_mtime - start
+    row("One step of `rcn_omniglot_20way_1shot`, warm caches", outcome, f"step done after {first_step:.1f} s")
+
+
+def train_on_noise(classes: int, run: str) -> None:
+    """Trains on a cached array of 20 images a class, which spares writing that many files first."""
+    from fewshot_jax import train
+    from fewshot_jax.data import sources
+    from fewshot_jax.data.cache import cached_image_set
+    from fewshot_jax.data.image_set import split_by_share
+
+    def noise() -> object:
+        return (
+            (str(label), np.random.default_rng(label).integers(0, 256, (20, 28, 28, 1), np.uint8))
+            for label in range(classes)
+        )
+
+    images = cached_image_set(["noise", classes], "noise", noise)
+    sources.BUILT_IN["noise"] = lambda config, ways: split_by_share(images, config, ways)
+    short = ["train.steps=300", "train.log_every=10", "train.validation_episodes=2", "eval.episodes=2"]
+    sys.exit(train.main(["--config", "rcn_omniglot_5way_1shot", "--workdir", run, "data.source=noise", *short]))
+
+
+def datasets(scratch: Path) -> None:
+    for classes in (1623, 30_000):
+        run = scratch / f"noise{classes}"
+        outcome = common.run_module(
+            "benchmarks.scale", "--noise", classes, run, FEWSHOT_JAX_CACHE=str(scratch / "cache")
+        )
+        step = statistics.median(common.step_milliseconds(common.read_log(run)))
+        row(
+            f"300 steps on {20 * classes:,} images ({20 * classes * 784 / 1e9:.2f} GB)",
+            outcome,
+            f"{step:.1f} ms a step",
+        )
+
+
+def classes(scratch: Path) -> None:
+    compare = scratch / "compare"
+    common.run_module(
+        "fewshot_jax.train",
+        "--config",
+        "rcn_omniglot_5way_1shot",
+        "--workdir",
+        compare,
+        "train.steps=1",
+        "eval.split=validation",
+        "eval.episodes=2",
+    )
+    for count in (100, 1000):
+        support, queries = write_noise(scratch / f"s{count}", count, 5), write_noise(scratch / f"q{count}", count, 10)
+        for name, model in (("prototype", "omniglot"), ("compare", compare)):
+            outcome = common.run_module(
+                "fewshot_jax.predict", "--model", model, "--support", support, "--json", queries
+            )
+            row(f"`predict`, {name} model, {count:,} classes, {10 * count:,} queries", outcome)
+
+
+def segmentation(scratch: Path) -> None:
+    shutil.unpack_archive(next(Path(os.environ["FEWSHOT_JAX_DATA"], "icoseg").glob("*.zip")), scratch)
+    photos = sorted(scratch.glob("*/images/025*planes/*.jpg"))
+    for count in (2, 20, 200):
+        (folder := scratch / f"photos{count}").mkdir()
+        for index in range(count):
+            shutil.copy(photos[index % len(photos)], folder / f"{index}.jpg")
+        row(
+            f"`segment`, {count} photos",
+            common.run_module("fewshot_jax.segment", folder, "--out", scratch / f"masks{count}"),
+        )
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (start_up, datasets, classes, segmentation)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", default=parts, choices=parts)
+    parser.add_argument("--noise", nargs=2, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.noise:
+        train_on_noise(int(arguments.noise[0]), arguments.noise[1])
+    common.print_machine()
+    common.print_header(["Command", "Seconds", "Peak GB", ""])
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in arguments.only:
+            parts[name](Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

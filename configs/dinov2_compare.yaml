@@ -1,0 +1,6 @@
+method: compare
+data: {source: photos}
+episode: {ways: 5, shots: 1, queries: 4}
+model: {encoder: dinov2-small, width: 128, depth: 0, hidden: 64, shots: mean}
+loss: {compare: softmax}
+train: {steps: 2000, optimizer: adamw, learning_rate: 2e-3, weight_decay: 0.05, schedule: cosine}

@@ -1,0 +1,6 @@
+method: triplet
+data: {source: photos}
+episode: {ways: 5, shots: 1, queries: 4}
+model: {encoder: dinov2-small, width: 128, depth: 1}
+triplet: {mining: all, margin: null}
+train: {steps: 300, optimizer: adamw, learning_rate: 3e-4, weight_decay: 0.05, schedule: cosine}
