@@ -1,6 +1,7 @@
 """What the benchmarks share: running commands as users do, and describing the machine."""
 
 import importlib.metadata
+import itertools
 import json
 import os
 import platform
@@ -40,9 +41,7 @@ def read_log(run: Path) -> list[dict[str, float]]:
 
 def step_milliseconds(log: list[dict[str, float]]) -> list[float]:
     """For each stretch between two log lines, without the first, which holds the compilation."""
-    return [
-        1e3 * (b["seconds"] - a["seconds"]) / (b["step"] - a["step"]) for a, b in zip(log[1:], log[2:], strict=False)
-    ]
+    return [1e3 * (b["seconds"] - a["seconds"]) / (b["step"] - a["step"]) for a, b in itertools.pairwise(log[1:])]
 
 
 def print_machine(*packages: str) -> None:

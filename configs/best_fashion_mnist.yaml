@@ -3,9 +3,9 @@ data: {source: fashion_mnist, split: images}
 episode: {ways: 10, shots: 1, queries: 5}
 augment: {mirror: true, shift: 0.04}
 model: {encoder: residual, width: 96, depth: 1, attention: false, embedding: 64, pixel_mean: 0.0}
-triplet: {mining: all, margin: null}
+triplet: {mining: all, margin: null, alpha: 0.005}
 train:
-  steps: 2000
+  steps: 8000
   episode: {ways: 10, shots: 1, queries: 11}
   optimizer: muon
   learning_rate: 5e-3

@@ -38,8 +38,14 @@ def one_device(shapes, tmp_path_factory):
 
 
 def test_help_does_not_import_jax():
-    code = "import sys, fewshot_jax.__main__ as m\nfor c in m.COMMANDS:\n try: m.main([c, '--help'])\n except SystemExit: pass\n"
-    out = subprocess.check_output([sys.executable, "-c", code + "print('jax' in sys.modules)"], text=True)
+    code = """
+import contextlib, sys, fewshot_jax.__main__ as commands
+for name in commands.COMMANDS:
+    with contextlib.suppress(SystemExit):
+        commands.main([name, "--help"])
+print("jax" in sys.modules)
+"""
+    out = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert out.count("usage:") == 7 and out.endswith("False\n")
 
 

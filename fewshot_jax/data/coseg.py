@@ -78,7 +78,7 @@ def load_groups(config: DataConfig, ways: int) -> Splits:
             sizes = ["{}×{}".format(*each.size) for each in (mask, image)]
             raise UserError(f"The mask {location / photo.mask} is {sizes[0]}, but its photo is {sizes[1]}.")
         coverage = mask.convert("L").resize((config.size, config.size), Image.Resampling.BOX)
-        return np.dstack([to_pixels(image, config.size, 3), coverage])
+        return np.dstack([to_pixels(image, config.size, 3), np.asarray(coverage)])
 
     def decode() -> Classes:
         return ((name, map(with_mask, group)) for name, group in track(groups.items(), len(groups), "Reading groups"))

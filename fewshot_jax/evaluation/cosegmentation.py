@@ -26,10 +26,10 @@ def backbone_patches(
     module: Dinov2, variables: Variables, pixels: UInt8[Array, "size size 3"]
 ) -> Float[Array, "grid grid channels"]:
     """Each patch's direction, then its cues: the class token's attention to it and likeness to it."""
-    (tokens,), (attention,) = module.apply(variables, pixels[None])
+    tokens, attention = jax.tree.map(lambda batch: batch[0], module.apply(variables, pixels[None]))
     summary, units = jnp.split(unit_length(tokens), [1])
     # Larger models' heads are averaged down to the small one's six.
-    heads = jnp.stack([each.mean(0) for each in jnp.array_split(attention.repeat(3, 0), BACKBONE_CUES - 2)])
+    heads = jnp.stack([each.mean(0) for each in jnp.array_split(jnp.repeat(attention, 3, 0), BACKBONE_CUES - 2)])
     logs = jnp.log(len(units) * jnp.vstack([heads, heads.mean(0)]) + 0.01).T / 2
     patches = jnp.concatenate([units, logs, 4 * units @ summary.T - 1], -1)
     return patches.reshape(len(pixels) // PATCH, -1, patches.shape[-1]).astype(jnp.float16)

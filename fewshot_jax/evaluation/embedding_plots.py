@@ -13,7 +13,7 @@ Units = Float[np.ndarray, "count features"]
 Labels = Int[np.ndarray, "count"]
 
 
-def plot_roc(path: Path, curves: Mapping[str, PairScores]) -> None:
+def plot_roc(path: Path, curves: Mapping[str, PairScores], title: str) -> None:
     with panels(path, 1, 2) as ((whole, strict),):
         for name, scores in curves.items():
             for axes in (whole, strict):
@@ -22,6 +22,7 @@ def plot_roc(path: Path, curves: Mapping[str, PairScores]) -> None:
                 )
                 axes.set(xlabel="false-positive rate", ylabel="recall")
         strict.set_xlim(0, 0.02)
+        whole.set_title(title)
         whole.legend()
 
 

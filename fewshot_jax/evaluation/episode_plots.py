@@ -26,7 +26,7 @@ def plot_episode(
         for row, (image, label) in enumerate(zip(queries, labels, strict=True)):
             axes.imshow(image, cmap="gray", vmin=0, vmax=255, extent=(-1.45, -0.55, row + 0.45, row - 0.45))
             axes.add_patch(Rectangle((label - 0.46, row - 0.46), 0.92, 0.92, fill=False))
-            for column in np.flatnonzero((scores[row] >= 0.005) | (scores[row] == scores[row].max())):
+            for column in np.flatnonzero((scores[row] >= 0.005) | (scores[row] == scores[row].max())).tolist():
                 mistake = column == scores[row].argmax() != label
                 style = {"color": "red", "weight": "bold"} if mistake else {}
                 axes.text(column, row, f"{scores[row, column]:.2f}", ha="center", va="center", size=8, **style)

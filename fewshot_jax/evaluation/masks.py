@@ -9,7 +9,7 @@ from PIL import Image
 Mask = Bool[np.ndarray, "height width"]
 
 _WORKING_SIZE = 224
-_REACHES = (1, 2, 4, 8)
+_REACHES = (1, 2, 4, 8, 16)
 _ROUNDS = 10
 _COLOUR_TOLERANCE = 0.15
 
@@ -43,10 +43,10 @@ def at_size(probabilities: Float[np.ndarray, "side side"], width: int, height: i
 
 def mask_scores(predicted: Mask, truth: Mask) -> dict[str, float]:
     """An empty mask has a precision of 0, unless the truth is empty too."""
-    both, either = np.count_nonzero(predicted & truth), np.count_nonzero(predicted | truth)
+    both, either = int((predicted & truth).sum()), int((predicted | truth).sum())
     return {
         "jaccard": both / either if either else 1.0,
-        "precision": both / max(np.count_nonzero(predicted), 1) if either else 1.0,
+        "precision": both / max(int(predicted.sum()), 1) if either else 1.0,
         "pixel_accuracy": float((predicted == truth).mean()),
     }
 

@@ -56,9 +56,8 @@ def score_pairs(units: Float[np.ndarray, "count features"], labels: Int[np.ndarr
     rates = np.vstack([[0, 0], counts[filled].cumsum(0) / counts.sum(0)])
     upper_edges = ((filled + _FIRST_BIN + 1).astype(np.uint32) << _DROPPED_BITS).view(np.float32)
     queries = np.count_nonzero(partners)
-    return PairScores(
-        np.insert(upper_edges, 0, 0), *rates.T, float(first_hits / queries), float(average_precisions / queries)
-    )
+    retrieval = float(first_hits / queries), float(average_precisions / queries)
+    return PairScores(np.insert(upper_edges, 0, 0), rates[:, 0], rates[:, 1], *retrieval)
 
 
 def _sorted_neighbours(units: np.ndarray, labels: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -116,7 +116,7 @@ def _multiply(maps: Maps, down: Matrix, across: Matrix) -> Maps:
 
     flat = maps.reshape(height, width, -1)
     if down.size * across.size <= _LARGEST_JOINT_TRANSFORM:
-        flat = np.kron(down, across) @ flat.reshape(height * width, -1)
+        flat = jnp.matmul(np.kron(down, across), flat.reshape(height * width, -1))
     elif len(down) < height:  # The batched product is the slower one, so it gets the smaller array.
         flat = along_width(along_height(flat))
     else:

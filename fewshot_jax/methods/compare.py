@@ -1,4 +1,4 @@
-"""The Robust Compare Network, and Relation Net (Sung et al. 2018) with its three switches off."""
+"""The Robust Compare Network (Yang et al. 2020), and Relation Net (Sung et al. 2018) with its three switches off."""
 
 from fewshot_jax.config import Config
 from fewshot_jax.losses.episodic import Labels, Scalar, compare_loss, softmax_loss

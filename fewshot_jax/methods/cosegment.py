@@ -54,7 +54,7 @@ class CosegmentMethod(Method):
         def compute(image: np.ndarray) -> np.ndarray:
             patches = np.asarray(cosegmentation.backbone_patches(backbone.module, backbone.variables, image[..., :3]))
             coverage = Image.fromarray(image[..., 3]).resize(patches.shape[:2], Image.Resampling.BOX)
-            return np.dstack([patches, coverage])
+            return np.dstack([patches, np.asarray(coverage)])
 
         # Cached group by group, so that every split and fold shares them.
         identity = "patches", backbone.fingerprint, self.config.data.size
@@ -85,7 +85,7 @@ class CosegmentMethod(Method):
         )
         # Distractors come from the next group, so negatives are two groups away and hold none of each other.
         _, different = meet(np.roll(order, (2, 1), (0, 1)))
-        logits = network.apply(variables, images, matches.mean(0), method="segment")
+        logits = cast(Array, network.apply(variables, images, matches.mean(0), method="segment"))
         mask_loss = _mask_loss(logits, targets) + _mask_loss(images.saliency, objects)
         decisions = network.apply(variables, jnp.stack([same[0], different]), method="decide")
         decision_loss = optax.sigmoid_binary_cross_entropy(decisions, jnp.array([[1.0], [0.0]])).mean()
@@ -122,7 +122,8 @@ class CosegmentMethod(Method):
         results = self._masks(trained, shown, self._describe(trained, image_set, shown))
         for label, (row, predicted, truth) in zip(shown.labels, results, strict=True):
             photo = Image.fromarray(shown.images[row, ..., :3]).resize(truth.shape[::-1])
-            caption = f"{shown.names[label]}\nours, then the truth: Jaccard {masks.mask_scores(predicted, truth)['jaccard']:.2f}"
+            jaccard = masks.mask_scores(predicted, truth)["jaccard"]
+            caption = f"{shown.names[label]}\nours, then the truth: Jaccard {jaccard:.2f}"
             cells.append(Cell([thumbnail(masks.overlay(photo, mask)) for mask in (predicted, truth)], caption))
         save_sheet(folder / "overlays.png", cells)
 

@@ -10,8 +10,11 @@ from fewshot_jax.models.prototype import PrototypeNetwork
 
 class PrototypeMethod(EpisodicMethod):
     def __init__(self, config: Config) -> None:
-        if config.model.metric != "cosine" and (config.loss.prototype == "neighbours" or config.loss.margin):
-            raise UserError("loss.prototype=neighbours and loss.margin need model.metric=cosine.")
+        needs_cosines = config.loss.prototype == "neighbours" or config.loss.margin or config.model.all_orientations
+        if needs_cosines and config.model.metric != "cosine":
+            raise UserError(
+                "loss.prototype=neighbours, loss.margin and model.all_orientations need model.metric=cosine."
+            )
         super().__init__(config, PrototypeNetwork(config.model, scale=config.loss.scale), config.triplet.weight)
 
     def episode_loss(self, logits: Logits, query_labels: Labels, features: Features, labels: Labels) -> Scalar:

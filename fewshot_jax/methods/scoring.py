@@ -36,7 +36,8 @@ def describe_result(result: Result) -> str:
     if "jaccard" in result:
         lines.append(
             f"  Jaccard {result['jaccard']:.3f}, precision {result['precision']:.1%}, pixel accuracy"
-            f" {result['pixel_accuracy']:.1%} over {result['images']:,} photos; decisions {result['decision_accuracy']:.1%}"
+            f" {result['pixel_accuracy']:.1%} over {result['images']:,} photos;"
+            f" decisions {result['decision_accuracy']:.1%}"
         )
     if "auc" in result:
         lines.append(f"  AUC {result['auc']:.4f} over {result['pairs']:,} pairs")

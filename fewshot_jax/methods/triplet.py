@@ -18,8 +18,8 @@ from fewshot_jax.methods.episodic import EpisodicMethod
 from fewshot_jax.models.network import Features, Logits, Variables
 from fewshot_jax.models.prototype import PrototypeNetwork
 
-_QUICK_IMAGES, _QUICK_CLASSES = 2000, 100
-_PLOTTED_CLASSES = 10
+_QUICK_CLASSES, _QUICK_IMAGES = 100, 1000
+_PLOTTED_CLASSES, _PLOTTED_IMAGES = 10, 2000
 
 
 class TripletMethod(EpisodicMethod):
@@ -37,23 +37,23 @@ class TripletMethod(EpisodicMethod):
 
     def evaluator(self, image_set: ImageSet, config: EvalConfig, quick: bool = False) -> Callable[[Variables], Result]:
         few_shot = super().evaluator(image_set, config)
-        image_set = _sample(image_set, _QUICK_CLASSES) if quick else image_set
+        image_set = _sample(image_set, _QUICK_CLASSES, _QUICK_IMAGES) if quick else image_set
         if (count := int(image_set.counts.sum())) > pairs.LARGEST_SET:
             raise UserError(f"All pairs of {count:,} images are too many; the limit is {pairs.LARGEST_SET:,} images.")
 
         def evaluate(variables: Variables) -> Result:
             scores = pairs.score_pairs(self._units(variables, image_set), image_set.labels)
-            return few_shot(variables) | scores.summary() | {"pairs": count * (count - 1) // 2}
+            return ({} if quick else few_shot(variables)) | scores.summary() | {"pairs": count * (count - 1) // 2}
 
         return evaluate
 
     def plot(self, folder: Path, untrained: Variables, trained: Variables, image_set: ImageSet) -> None:
         from fewshot_jax.evaluation import embedding_plots
 
-        shown = _sample(image_set, _PLOTTED_CLASSES)
+        shown = _sample(image_set, _PLOTTED_CLASSES, _PLOTTED_IMAGES)
         stages = {"Before training": self._units(untrained, shown), "After training": self._units(trained, shown)}
         curves = {stage: pairs.score_pairs(units, shown.labels) for stage, units in stages.items()}
-        embedding_plots.plot_roc(folder / "roc.png", curves)
+        embedding_plots.plot_roc(folder / "roc.png", curves, f"All pairs of {len(shown.labels):,} images")
         embedding_plots.plot_class_distances(folder / "class_distances.png", stages, shown.labels, shown.names)
         images, units = shown.images[shown.rows], stages["After training"]
         embedding_plots.plot_queries(folder / "queries.png", images, units, shown.labels, shown.names)
@@ -63,7 +63,7 @@ class TripletMethod(EpisodicMethod):
         return np.asarray(unit_length(jnp.asarray(embed_rows(self.network, variables, inputs.images, inputs.rows))))
 
 
-def _sample(image_set: ImageSet, most_classes: int) -> ImageSet:
+def _sample(image_set: ImageSet, most_classes: int, most_images: int) -> ImageSet:
     """The first classes' first images: enough for a curve or a picture."""
     image_set = image_set.select(range(min(len(image_set.names), most_classes)))
-    return image_set.part(0, _QUICK_IMAGES // len(image_set.names))
+    return image_set.part(0, most_images // len(image_set.names))

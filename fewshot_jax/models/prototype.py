@@ -36,7 +36,7 @@ class PrototypeNetwork(FewShotNetwork):
     def merge_shots(
         self, support: Float[Array | np.ndarray, "ways shots features"], as_if: int | None = None
     ) -> Features:
-        return (unit_length(support) if self.config.metric == "cosine" else support).mean(1)
+        return (unit_length(jnp.asarray(support)) if self.config.metric == "cosine" else support).mean(1)
 
     def score(self, classes: Features, queries: Features, train: bool = False) -> Logits:
         if self.config.metric == "cosine":

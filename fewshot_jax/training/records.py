@@ -1,10 +1,13 @@
 """Everything that a run writes while it trains: logs, checkpoints and the model."""
 
 import json
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from tensorboardX import SummaryWriter
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
 
 from fewshot_jax.files import write_whole
 from fewshot_jax.models.stored import MODEL_FILE, StoredModel
@@ -34,13 +37,20 @@ class Records:
             write_whole(folder / name, "".join(json.dumps(line) + "\n" for line in kept).encode())
         if step:
             self._save_model(self.state)  # A kill can fall between a checkpoint and its model.
-        self._board = SummaryWriter(str(folder / run_folder.TENSORBOARD), purge_step=step + 1 if step else 0)
+        # Not SummaryWriter: if its thread meets a full disk, the next write waits for ever.
+        (folder / run_folder.TENSORBOARD).mkdir(exist_ok=True)
+        self._board = EventsWriter(str(folder / run_folder.TENSORBOARD / "events"), f".{step}")
+        self._write_event(step + 1 if step else 0, session_log=SessionLog(status=SessionLog.START))
 
     def log(self, file: str, step: int, figures: Mapping[str, float]) -> None:
         with (self._folder / file).open("a") as stream:
             stream.write(json.dumps({"step": step, **figures}) + "\n")
-        for name, value in figures.items():
-            self._board.add_scalar(f"{_SECTIONS[file]}/{name}", value, step)
+        values = [Summary.Value(tag=f"{_SECTIONS[file]}/{name}", simple_value=value) for name, value in figures.items()]
+        self._write_event(step, summary=Summary(value=values))
+
+    def _write_event(self, step: int, **content: object) -> None:
+        self._board.write_event(Event(wall_time=time.time(), step=step, **content))
+        self._board.flush()
 
     def save(self, state: TrainState, seconds: float) -> None:
         (self._folder / run_folder.RESULT_FILE).unlink(missing_ok=True)  # It scored an earlier step.
