@@ -55,7 +55,7 @@ def settings(case: Case, folder: Path, device: str) -> list[str]:
     ]
     words = [*episode, f"data.size={case.size}", f"data.channels={case.channels}", "train.steps=10_000_000"]
     words += ["train.validate_every=10_000_000", "train.checkpoint_every=10_000_000", "train.validation_episodes=2"]
-    words += [f"train.log_every={3 if device == 'cpu' else 100}"]
+    words += [f"train.log_every={5 if device == 'cpu' else 100}"]
     if case.channels == 3:  # Speed does not depend on what the pictures show.
         for index, pixels in enumerate(
             np.random.default_rng(0).integers(0, 256, (600, case.size, case.size, 3), np.uint8)

@@ -27,7 +27,7 @@ def our_loss_ms() -> dict[str, float]:
 
     prepare_process()
     embeddings, labels, result = jax.random.normal(jax.random.key(0), (256, 64)), jax.numpy.arange(256) % 10, {}
-    for name, largest in (("largest_class=26", 26), ("no promise", None)):
+    for name, largest in (("largest_class=26", 26), ("traced labels, no `largest_class`", None)):
         work = jax.jit(jax.value_and_grad(lambda x, y, n=largest: triplet_loss(mine_triplets(x, y, largest_class=n))))
         times = []
         for _ in range(23):

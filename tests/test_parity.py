@@ -58,7 +58,7 @@ def peer(torch):
     network = RobustCompareNetwork()
     with torch.no_grad():
         network.embed[4].alpha.fill_(0.7), network.embed[4].beta.fill_(-0.4)
-        network.compare[5].weight.mul_(5)
+        network.compare[5].weight.mul_(10)
         for _ in range(20):
             network(torch.rand(25, 1, 28, 28), 5, 2)
     return network

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from fewshot_jax.losses.distances import Embeddings, squared_distances, unit_length
@@ -43,7 +44,7 @@ def mine_triplets(
 
     `largest_class` promises that no class has more images in the batch. It cuts the work of `all`
     and `semihard` from batch³ to batch² × largest_class; with a false promise, some positives are
-    left out.
+    left out. It is counted from `labels` unless they are traced.
     """
     embeddings = unit_length(embeddings)
     distances = squared_distances(embeddings, embeddings)
@@ -66,6 +67,8 @@ def mine_triplets(
         valid = is_positive.any(1, keepdims=True) & has_negative
         return Triplets(pick(is_positive, for_positive), pick(is_negative, for_negative), valid[..., None])
 
+    if largest_class is None and not isinstance(labels, jax.core.Tracer):
+        largest_class = int(np.unique(labels, return_counts=True)[1].max())
     slots = max(min(largest_class or len(labels), len(labels)) - 1, 1)
     filled, positives = jax.lax.top_k(is_positive.astype(jnp.float32), slots)
     positive, valid = jnp.take_along_axis(distances, positives, axis=1)[..., None], filled[..., None] > 0
