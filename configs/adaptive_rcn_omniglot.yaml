@@ -1,3 +1,6 @@
+# Both papers together: the adaptive triplet loss added on the compare network's features
+#   fewshot-jax train --config adaptive_rcn_omniglot
+# Not run in full.
 method: compare
 data: {source: omniglot, split: shuffled}
 episode: {ways: 20, shots: 1, queries: 10}

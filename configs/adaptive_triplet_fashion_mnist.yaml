@@ -1,3 +1,6 @@
+# The triplet paper's recipe: adaptive margin, penalty and reward
+#   fewshot-jax train --config adaptive_triplet_fashion_mnist
+# Not run in full.
 method: triplet
 data: {source: fashion_mnist, split: images}
 episode: {ways: 10, shots: 1, queries: 5}

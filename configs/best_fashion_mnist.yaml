@@ -1,3 +1,6 @@
+# Our strongest embedding of Fashion-MNIST
+#   fewshot-jax train --config best_fashion_mnist
+# Not run in full.
 method: triplet
 data: {source: fashion_mnist, split: images}
 episode: {ways: 10, shots: 1, queries: 5}

@@ -1,3 +1,6 @@
+# Our best recipe for Omniglot: the ready model omniglot
+#   fewshot-jax train --config best_omniglot
+# Not run in full.
 method: prototype
 data: {source: omniglot, split: shuffled, train_on_validation: true}
 episode: {ways: 20, shots: 1, queries: 5}

@@ -1,3 +1,6 @@
+# CoSegNet with the adaptive triplet loss: the ready model coseg
+#   fewshot-jax train --config coseg_icoseg
+# Not run in full.
 method: cosegment
 data: {source: icoseg, size: 336}
 episode: {ways: 4, groups: 4, shots: 1, queries: 1}

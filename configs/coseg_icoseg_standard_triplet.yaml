@@ -1,3 +1,6 @@
+# CoSegNet with the standard triplet loss
+#   fewshot-jax train --config coseg_icoseg_standard_triplet
+# Not run in full.
 method: cosegment
 data: {source: icoseg, size: 336}
 episode: {ways: 4, groups: 4, shots: 1, queries: 1}

@@ -1,3 +1,6 @@
+# A compare head on frozen DINOv2 features of your own folder
+#   fewshot-jax train --config dinov2_compare data.source=FOLDER
+# Not run in full.
 method: compare
 data: {source: photos}
 episode: {ways: 5, shots: 1, queries: 4}

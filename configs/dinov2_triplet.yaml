@@ -1,3 +1,6 @@
+# The adaptive triplet loss on frozen DINOv2 features of your own folder
+#   fewshot-jax train --config dinov2_triplet data.source=FOLDER
+# Not run in full.
 method: triplet
 data: {source: photos}
 episode: {ways: 5, shots: 1, queries: 4}

@@ -1,3 +1,6 @@
+# Our quick recipe for Omniglot; one model for any ways and shots
+#   fewshot-jax train --config fast_omniglot
+# Not run in full.
 method: prototype
 data: {source: omniglot, split: shuffled}
 episode: {ways: 20, shots: 1, queries: 5}

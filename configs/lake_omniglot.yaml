@@ -1,3 +1,6 @@
+# Our recipe on the background alphabets alone, tested on Lake's within-alphabet runs
+#   fewshot-jax train --config lake_omniglot
+# Not run in full.
 method: prototype
 data: {source: omniglot, split: lake, train_on_validation: true}
 episode: {ways: 20, shots: 1, queries: 1, groups: 1}

@@ -1,3 +1,6 @@
+# A small compare network on characters drawn from fonts; needs no download
+#   fewshot-jax train --config quickstart
+# Not run in full.
 method: compare
 data: {source: glyphs}
 episode: {ways: 5, shots: 1, queries: 5}

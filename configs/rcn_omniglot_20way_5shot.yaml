@@ -1,3 +1,6 @@
+# The Robust Compare Network with the paper's settings, 20-way 5-shot
+#   fewshot-jax train --config rcn_omniglot_20way_5shot
+# Not run in full.
 method: compare
 data: {source: omniglot, split: shuffled}
 episode: {ways: 20, shots: 5, queries: 5}

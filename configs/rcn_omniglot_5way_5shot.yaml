@@ -1,3 +1,6 @@
+# The Robust Compare Network with the paper's settings, 5-way 5-shot
+#   fewshot-jax train --config rcn_omniglot_5way_5shot
+# Not run in full.
 method: compare
 data: {source: omniglot, split: shuffled}
 episode: {ways: 5, shots: 5, queries: 15}

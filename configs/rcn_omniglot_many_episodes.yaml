@@ -1,3 +1,6 @@
+# The Robust Compare Network with 32 episodes in a step, for many devices
+#   fewshot-jax train --config rcn_omniglot_many_episodes
+# Not run in full.
 method: compare
 data: {source: omniglot, split: shuffled}
 episode: {ways: 20, shots: 1, queries: 10}

@@ -1,3 +1,6 @@
+# The triplet paper's network with the standard loss, margin 0.2
+#   fewshot-jax train --config triplet_fashion_mnist
+# Not run in full. docs/results.md has it at 3,000 steps.
 method: triplet
 data: {source: fashion_mnist, split: images}
 episode: {ways: 10, shots: 1, queries: 5}
