@@ -1,6 +1,7 @@
 """Time and memory of each command, at a usual size and a much larger one."""
 
 import argparse
+import functools
 import os
 import shutil
 import statistics
@@ -27,21 +28,22 @@ def write_noise(folder: Path, classes: int, each: int) -> Path:
     return folder
 
 
+def one_step(run: Path) -> common.Outcome:
+    short = "train.steps=1", "eval.split=validation", "eval.episodes=2"
+    return common.run_module("fewshot_jax.train", "--config", "rcn_omniglot_20way_1shot", "--workdir", run, *short)
+
+
+@functools.cache
+def compare_model(scratch: Path) -> Path:
+    one_step(scratch / "compare")
+    return scratch / "compare"
+
+
 def start_up(scratch: Path) -> None:
     row("`train --help`", common.run_module("fewshot_jax.train", "--help"))
-    for run in (scratch / "cold", scratch / "warm"):
-        start = time.time()
-        outcome = common.run_module(
-            "fewshot_jax.train",
-            "--config",
-            "rcn_omniglot_20way_1shot",
-            "--workdir",
-            run,
-            "train.steps=1",
-            "eval.split=validation",
-            "eval.episodes=2",
-        )
-    first_step = (run / "metrics.jsonl").stat().st_mtime - start
+    compare_model(scratch)  # Warms the caches.
+    start, outcome = time.time(), one_step(scratch / "warm")
+    first_step = (scratch / "warm" / "metrics.jsonl").stat().st_mtime - start
     row("One step of `rcn_omniglot_20way_1shot`, warm caches", outcome, f"step done after {first_step:.1f} s")
 
 
@@ -79,17 +81,7 @@ def datasets(scratch: Path) -> None:
 
 
 def classes(scratch: Path) -> None:
-    compare = scratch / "compare"
-    common.run_module(
-        "fewshot_jax.train",
-        "--config",
-        "rcn_omniglot_5way_1shot",
-        "--workdir",
-        compare,
-        "train.steps=1",
-        "eval.split=validation",
-        "eval.episodes=2",
-    )
+    compare = compare_model(scratch)
     for count in (100, 1000):
         support, queries = write_noise(scratch / f"s{count}", count, 5), write_noise(scratch / f"q{count}", count, 10)
         for name, model in (("prototype", "omniglot"), ("compare", compare)):
@@ -97,6 +89,25 @@ def classes(scratch: Path) -> None:
                 "fewshot_jax.predict", "--model", model, "--support", support, "--json", queries
             )
             row(f"`predict`, {name} model, {count:,} classes, {10 * count:,} queries", outcome)
+
+
+def others(scratch: Path) -> None:
+    row("`list`", common.run_module("fewshot_jax", "list"))
+    for times in (1, 10):
+        episodes = f"eval.episodes={600 * times}"
+        row(f"`evaluate omniglot {episodes}`", common.run_module("fewshot_jax.evaluate", "omniglot", episodes))
+        episodes, small = (
+            f"eval.episodes={60 * times}",
+            (compare_model(scratch), "eval.split=validation", "episode.ways=5"),
+        )
+        row(
+            f"`pictures` of a compare model, `{episodes}`",
+            common.run_module("fewshot_jax.pictures", *small, episodes, "--out", scratch),
+        )
+        images = write_noise(scratch / f"images{times}", 20 * times, 5)
+        outputs = "--save", scratch / "saved", "--export", scratch / "exported", "--sheet", scratch / "sheet.png"
+        outcome = common.run_module("fewshot_jax.predict", "--model", "omniglot", "--support", images, images, *outputs)
+        row(f"`predict --save --export --sheet`, {100 * times:,} images", outcome)
 
 
 def segmentation(scratch: Path) -> None:
@@ -113,7 +124,7 @@ def segmentation(scratch: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (start_up, datasets, classes, segmentation)}
+    parts = {part.__name__: part for part in (start_up, datasets, classes, segmentation, others)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=parts, choices=parts)
     parser.add_argument("--noise", nargs=2, help=argparse.SUPPRESS)

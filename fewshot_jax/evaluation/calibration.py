@@ -46,5 +46,5 @@ def one_shot_threshold(network: FewShotNetwork, variables: Variables, image_set:
     firsts = np.flatnonzero(labels[:-1] == labels[1:])
     firsts = firsts[np.linspace(0, len(firsts) - 1, MOST_PAIRS).astype(int)]
     examples, queries = (embed_rows(network, variables, image_set.images, rows[firsts + each]) for each in (0, 1))
-    classes = np.asarray(network.merge_shots(examples[:, None], trained_shots))
+    classes = network.merge_shots(examples[:, None], trained_shots)
     return lower_bound(paired_logits(network, variables, classes, queries))

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, UInt8
 
+from fewshot_jax.config import updated
 from fewshot_jax.console import track
 from fewshot_jax.data.images import ImageLike, describe, read_pixels
 from fewshot_jax.errors import UserError
@@ -15,33 +16,28 @@ from fewshot_jax.evaluation.features import embed, padded
 from fewshot_jax.evaluation.frozen import class_tokens, map_ahead
 from fewshot_jax.methods import build_method
 from fewshot_jax.methods.episodic import EpisodicMethod
-from fewshot_jax.models.dinov2 import PATCH
 from fewshot_jax.models.network import Features
 from fewshot_jax.models.pretrained import load_backbone
 from fewshot_jax.models.stored import StoredModel
 
 Outcome = TypeVar("Outcome")
 
-_SMALLEST_SIZE, _LARGEST_SIZE = 4 * PATCH, 74 * PATCH
-
 
 class Embedder:
     """Every batch has one size, so nothing recompiles and an image's features ignore its company."""
 
     def __init__(self, model: StoredModel, size: int | None = None) -> None:
-        config, method = model.config, build_method(model.config)
-        if not isinstance(method, EpisodicMethod):
-            raise UserError(f"A {config.method} model does not classify images.")
-        if size and not config.model.has_frozen_backbone and size != config.data.size:
-            raise UserError(f"This model reads images at {config.data.size} pixels; only DINOv2's size can change.")
-        if size and config.model.has_frozen_backbone and (size % PATCH or not _SMALLEST_SIZE <= size <= _LARGEST_SIZE):
+        frozen = model.config.model.has_frozen_backbone
+        if size and not frozen and size != model.config.data.size:
             raise UserError(
-                f"The size must be a multiple of {PATCH} from {_SMALLEST_SIZE} to {_LARGEST_SIZE}, not {size}."
+                f"This model reads images at {model.config.data.size} pixels; only DINOv2's size can change."
             )
+        changes = {"data.size": size or model.config.data.size} | ({"data.channels": 3} if frozen else {})
+        method = build_method(updated(model.config, changes))
+        if not isinstance(method, EpisodicMethod):
+            raise UserError(f"A {model.config.method} model does not classify images.")
         self.model, self.network, self.variables = model, method.network, jax.device_put(model.variables)
-        self.backbone = load_backbone(config.model.encoder) if config.model.has_frozen_backbone else None
-        channels = 3 if self.backbone else config.data.channels
-        self.data = config.data.model_copy(update={"size": size or config.data.size, "channels": channels})
+        self.data, self.backbone = method.config.data, load_backbone(model.config.model.encoder) if frozen else None
         # On a CPU, each core works fastest on a photo of its own.
         self._batch_size = 1 if self.backbone and jax.default_backend() == "cpu" else 16
 

@@ -18,7 +18,7 @@ def members_of(classes: Int[np.ndarray, "examples"]) -> list[np.ndarray]:
 
 def merge(embedder: Embedder, examples: ExampleFeatures) -> np.ndarray:
     """One class. A large class gets no head start from a network that sums its shots."""
-    return np.asarray(embedder.network.merge_shots(examples[None], embedder.model.config.training_episode.shots))[0]
+    return embedder.network.merge_shots(examples[None], embedder.model.config.training_episode.shots)[0]
 
 
 def calibrate(embedder: Embedder, features: ExampleFeatures, members: list[np.ndarray]) -> float:

@@ -11,7 +11,9 @@ from jaxtyping import PRNGKeyArray
 from fewshot_jax.config.schema import Config, EvalConfig
 from fewshot_jax.data.augment import Episode
 from fewshot_jax.data.image_set import ImageSet, Splits
+from fewshot_jax.errors import UserError
 from fewshot_jax.losses.episodic import Scalar
+from fewshot_jax.models.dinov2 import PATCH
 from fewshot_jax.models.encoders import encoder_class
 from fewshot_jax.models.network import Variables
 
@@ -29,6 +31,8 @@ class Method(abc.ABC):
 
     def __init__(self, config: Config) -> None:
         encoder_class(config.model)  # Refuses an unknown name before any data is read.
+        if config.model.has_frozen_backbone and config.data.size % PATCH:
+            raise UserError(f"DINOv2 needs a size that is a multiple of {PATCH}, not {config.data.size}.")
         self.config = config
         self.dtype = jnp.dtype(config.train.precision)
 

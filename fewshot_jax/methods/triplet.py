@@ -60,7 +60,7 @@ class TripletMethod(EpisodicMethod):
 
     def _units(self, variables: Variables, image_set: ImageSet) -> np.ndarray:
         inputs = self.prepare(image_set)
-        return np.asarray(unit_length(jnp.asarray(embed_rows(self.network, variables, inputs.images, inputs.rows))))
+        return unit_length(embed_rows(self.network, variables, inputs.images, inputs.rows))
 
 
 def _sample(image_set: ImageSet, most_classes: int, most_images: int) -> ImageSet:

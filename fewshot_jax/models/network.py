@@ -4,11 +4,11 @@ from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Shaped
 
 from fewshot_jax.config.schema import ModelConfig
 from fewshot_jax.layers.forms import Maps
+from fewshot_jax.losses.distances import Vectors
 from fewshot_jax.models.encoders import encoder_class
 
 # Pixels from 0 to 255, or a frozen backbone's features.
@@ -54,11 +54,9 @@ class FewShotNetwork(nn.Module):
     def score(self, classes: Features, queries: Features, train: bool = False) -> Logits:
         raise TypeError(f"{type(self).__name__} must define score.")
 
-    def merge_shots(
-        self, support: Float[Array | np.ndarray, "ways shots *features"], as_if: int | None = None
-    ) -> Features:
-        """Each class's features. A sum is scaled to that of `as_if` shots, the number it was trained with."""
-        return support.mean(1) * ((as_if or support.shape[1]) if self.config.shots == "sum" else 1)  # type: ignore[return-value]
+    def merge_shots(self, support: Vectors, as_if: int | None = None) -> Vectors:
+        """From [ways, shots, *features] to each class's features. A sum is scaled to that of `as_if` shots."""
+        return support.mean(1) * ((as_if or support.shape[1]) if self.config.shots == "sum" else 1)
 
     def __call__(
         self,

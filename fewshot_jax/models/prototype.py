@@ -2,10 +2,8 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float
 
-from fewshot_jax.losses.distances import similarities, squared_distances, unit_length
+from fewshot_jax.losses.distances import Vectors, similarities, squared_distances, unit_length
 from fewshot_jax.models.network import Features, FewShotNetwork, Images, Logits
 
 
@@ -33,10 +31,8 @@ class PrototypeNetwork(FewShotNetwork):
         flat = maps.reshape(maps.shape[0], -1).astype(jnp.promote_types(maps.dtype, jnp.float32))
         return self.project(flat) if self.config.embedding else flat
 
-    def merge_shots(
-        self, support: Float[Array | np.ndarray, "ways shots features"], as_if: int | None = None
-    ) -> Features:
-        return (unit_length(jnp.asarray(support)) if self.config.metric == "cosine" else support).mean(1)
+    def merge_shots(self, support: Vectors, as_if: int | None = None) -> Vectors:
+        return (unit_length(support) if self.config.metric == "cosine" else support).mean(1)
 
     def score(self, classes: Features, queries: Features, train: bool = False) -> Logits:
         if self.config.metric == "cosine":
