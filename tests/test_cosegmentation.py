@@ -47,8 +47,8 @@ def write_groups(folder):
 
 def small_config(source):
     settings = {"data.source": source, "data.size": 56, "data.channels": 3, "model.encoder": "conv4", "model.depth": 1}
-    sizes = {"model.width": 12, "model.attention": False, "model.pooling": "plain", "train.steps": 120}
-    return load_config("coseg_icoseg", settings | sizes | {"train.learning_rate": 0.02, "eval.episodes": 20})
+    sizes = {"model.width": 12, "model.attention": False, "model.pooling": "plain", "train.steps": 400}
+    return load_config("coseg_icoseg", settings | sizes | {"train.learning_rate": 0.01, "eval.episodes": 20})
 
 
 @pytest.fixture(scope="module")
@@ -111,7 +111,7 @@ def test_the_command_writes_upright_masks_and_leaves_its_inputs(trained, tmp_pat
     photos.mkdir()
     exif[0x0112] = 6
     Image.fromarray(scene(1, 7)[0]).rotate(90, expand=True).save(photos / "turned.jpg", exif=exif)
-    Image.fromarray(scene(1, 8)[0]).resize((112, 80)).save(photos / "large.png")
+    Image.fromarray(scene(1, 7)[0]).resize((112, 80)).save(photos / "large.png")
     before, arguments = snapshot(photos), [str(photos), "--model", str(trained), "--cutouts", "--out"]
     assert segment.main([*arguments, str(photos)]) == 2
     for _ in range(2):  # The second time, the first time's masks lie among the photos.

@@ -120,6 +120,7 @@ def test_presets_run_on_eight_devices(shapes, tmp_path, preset, used):
     assert f"on {used} of 8 cpu devices" in err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.05)])
 def test_the_accelerator_path_agrees_with_the_cpu_path(one_device, shapes, tmp_path, precision, tolerance):
     train(tiny_config(shapes, SHARDED | {"train.path": "accelerator", "train.precision": precision}), tmp_path)

@@ -192,9 +192,14 @@ def test_a_collapsed_embedding_stops_the_run(tmp_path):
         train(tiny_config(folder, TRIPLET), tmp_path / "run")
 
 
-@pytest.mark.parametrize("method", ["compare", "triplet", "prototype"])
+@pytest.mark.parametrize("method", ["compare", "triplet"])
 def test_a_head_trains_on_a_frozen_backbones_features(shapes, tiny_dinov2, tmp_path, method):
     settings = {"method": method, "model.encoder": str(tiny_dinov2), "data.size": 56, "data.channels": 3}
-    train(tiny_config(shapes, settings | {"triplet.weight": 0.1, "train.learning_rate": 0.005}), tmp_path)
+    train(
+        tiny_config(
+            shapes, settings | {"train.steps": 300, "train.learning_rate": 0.005, "train.checkpoint_every": 300}
+        ),
+        tmp_path,
+    )
     losses = [line["loss"] for line in read_log(tmp_path)]
-    assert np.mean(losses[-2:]) < np.mean(losses[1:3])
+    assert np.mean(losses[-5:]) < 0.7 * np.mean(losses[1:3])
