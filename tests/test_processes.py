@@ -105,7 +105,7 @@ def test_two_processes_give_the_same_losses_and_only_the_first_writes(one_device
 @pytest.mark.slow
 def test_sigterm_on_one_host_stops_both_with_a_checkpoint(shapes, tmp_path):
     first, second = two_hosts(tmp_path, tiny_config(shapes, {"train.steps": 10**6}))
-    while not list(tmp_path.glob("host0/checkpoints/20")):
+    while not (tmp_path / "host0" / "model.safetensors").exists():
         assert first.poll() is None, first.communicate()[1]
         time.sleep(0.1)
     second.terminate()

@@ -99,7 +99,8 @@ def test_a_folder_is_read_by_class_and_its_clutter_passed_over(tmp_path):
         (tmp_path / clutter).write_text("not an image")
     images = load_folder(DataConfig(source=str(tmp_path), size=16))
     assert (images.names, images.counts.tolist()) == (["class00", "crème brûlée"], [2, 1])
-    np.testing.assert_array_equal(images.images[..., 0], [pattern(0, 0), pattern(0, 1), pattern(1, 0)])
+    read = {(label, image.tobytes()) for label, image in zip(images.labels, images.images, strict=True)}
+    assert read == {(label, pattern(label, variant).tobytes()) for label, variant in [(0, 0), (0, 1), (1, 0)]}
 
 
 def test_a_changed_file_is_not_served_from_the_cache_even_with_its_old_size_and_date(tmp_path):

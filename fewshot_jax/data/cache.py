@@ -31,6 +31,11 @@ def stamp(files: Iterable[Path]) -> str:
     return digest((name, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for name, each in statuses)
 
 
+def in_content_order(images: Iterable[np.ndarray]) -> list[np.ndarray]:
+    """The same images give the same run, whatever they are called and however they were stored."""
+    return sorted(images, key=lambda image: hashlib.sha256(image.tobytes()).digest())
+
+
 def cached_image_set(identity: Iterable[object], content: str, build: Callable[[], Classes]) -> ImageSet:
     """One entry for each `identity`, which `build` replaces when `content` differs from last time."""
     folder = cache_folder() / "arrays" / digest([_VERSION, *identity])

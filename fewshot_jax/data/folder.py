@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.console import console, track
-from fewshot_jax.data.cache import Classes, cached_image_set, stamp
+from fewshot_jax.data.cache import Classes, cached_image_set, in_content_order, stamp
 from fewshot_jax.data.image_set import ImageSet
 from fewshot_jax.data.images import SUFFIXES, pixel_format, read_pixels
 from fewshot_jax.errors import UserError
@@ -65,7 +65,7 @@ def load_folder(config: DataConfig) -> ImageSet:
     def decode() -> Classes:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             for name, files in track(classes.items(), len(classes), "Reading classes"):
-                yield name, pool.map(lambda file: read_pixels(file, config), files)
+                yield name, in_content_order(pool.map(lambda file: read_pixels(file, config), files))
 
     content = stamp(file for files in classes.values() for file in files)
     return cached_image_set([folder, pixel_format(config)], content, decode)

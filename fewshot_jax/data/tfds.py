@@ -6,7 +6,7 @@ from typing import Any
 
 from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.console import track
-from fewshot_jax.data.cache import Classes, cached_image_set, stamp
+from fewshot_jax.data.cache import Classes, cached_image_set, in_content_order, stamp
 from fewshot_jax.data.downloads import files_of
 from fewshot_jax.data.image_set import ImageSet
 from fewshot_jax.data.images import Pixels, pixel_format, read_pixels
@@ -20,22 +20,23 @@ def load_tfds(config: DataConfig) -> ImageSet:
     builder = _prepared(config.source.removeprefix(PREFIX))
     info = builder.info
     image_key, label_key = info.supervised_keys or ("image", "label")
-    if image_key not in info.features or not hasattr(info.features.get(label_key), "names"):
-        raise UserError(f"{config.source} needs an image and a class label; it has {sorted(info.features)}.")
+    features = dict(info.features.items())
+    if image_key not in features or not hasattr(features.get(label_key), "names"):
+        raise UserError(f"{config.source} needs an image and a class label; it has {sorted(features)}.")
 
     def decode() -> Classes:
         import tensorflow_datasets as tfds
 
-        classes: dict[str, list[tuple[Any, Pixels]]] = {}
+        classes: dict[str, list[Pixels]] = {}
         for split in sorted(info.splits):
-            dataset = builder.as_dataset(split=split, read_config=tfds.ReadConfig(add_tfds_id=True))
+            dataset = builder.as_dataset(split=split)
             for example in track(tfds.as_numpy(dataset), info.splits[split].num_examples, f"Reading {split}"):
                 if example[label_key] >= 0:  # Test splits often withhold their labels as -1.
                     pixels = read_pixels(example[image_key], config)
                     name = info.features[label_key].int2str(int(example[label_key]))
-                    classes.setdefault(name, []).append((example["tfds_id"], pixels))
+                    classes.setdefault(name, []).append(pixels)
         for name in sorted(classes):
-            yield name, [pixels for _, pixels in classes.pop(name)]
+            yield name, in_content_order(classes.pop(name))
 
     folder = Path(builder.data_dir)
     return cached_image_set([folder, pixel_format(config)], stamp(files_of(folder)), decode)

@@ -21,7 +21,7 @@ def plot_roc(path: Path, curves: Mapping[str, PairScores], title: str) -> None:
                     scores.false_positive_rates, scores.recalls, label=f"{name}: AUC {scores.summary()['auc']:.3f}"
                 )
                 axes.set(xlabel="false-positive rate", ylabel="recall")
-        strict.set_xlim(0, 0.02)
+        strict.set(xlim=(0, 0.02), xticks=(0, 0.01, 0.02))
         whole.set_title(title)
         whole.legend()
 
