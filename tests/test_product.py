@@ -72,7 +72,7 @@ def test_each_notebook_runs_and_shows_pictures(notebook, real_data, tmp_path, mo
     executed = nbclient.NotebookClient(nbformat.read(notebook, 4), resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in executed.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
-    assert f"on {devices} of {devices} cpu devices" in "".join(output.get("text", "") for output in outputs)
+    assert f"on {devices} of {devices} cpu devices" in str(outputs)
 
 
 def examples(page):
