@@ -42,9 +42,9 @@ def tiny_config(source, overrides=None):
     settings = {
         "data": {"source": str(source), "size": 16},
         "episode": {"ways": 3, "shots": 1, "queries": 2},
-        "model": {"width": 8, "attention": False, "pooling": "plain"},
+        "model": {"width": 24, "hidden": 64, "attention": False, "pooling": "plain"},
         "loss": {"compare": "softmax"},
-        "train": {"steps": 60, "learning_rate": 0.02, "log_every": 10, "validation_episodes": 20},
+        "train": {"steps": 60, "learning_rate": 0.01, "log_every": 10, "validation_episodes": 20},
         "train.validate_every": 30,
         "train.checkpoint_every": 20,
         "eval": {"episodes": 20},

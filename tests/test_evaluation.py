@@ -61,7 +61,7 @@ def test_embedding_once_in_blocks_and_chunks_predicts_as_whole_episodes_do(tiny_
         apply(images.images[s], images.images[q]) for s, q in zip(episodes.support, episodes.queries, strict=True)
     ]
     monkeypatch.setattr(features, "_PAIR_FEATURES_AT_ONCE", 1)
-    for budget in (2**28, 80 * 4 * 4 * 8):
+    for budget in (2**28, 80 * 4 * 4 * 24):
         monkeypatch.setattr(protocol, "_FEATURE_BYTES_AT_ONCE", budget)
         np.testing.assert_array_equal(
             protocol.predict_episodes(network, model.variables, images.images, episodes), expected
