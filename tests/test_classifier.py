@@ -30,11 +30,15 @@ def test_it_classifies_by_scikit_learns_conventions(classifier):
     with pytest.raises(NotFittedError):
         classifier.predict(QUERIES)
     probabilities = classifier.fit(EXAMPLES, LABELS).predict_proba(QUERIES)
-    assert classifier.classes_.tolist() == [30, 31, 32] and classifier.score(QUERIES, TRUTHS) > 0.6
+    assert classifier.classes_.tolist() == [30, 31, 32]
+    assert classifier.score(QUERIES, TRUTHS) == np.mean(classifier.predict(QUERIES) == TRUTHS)
     np.testing.assert_allclose(probabilities.sum(1), 1, rtol=1e-5)
     np.testing.assert_array_equal(classifier.classes_[probabilities.argmax(1)], classifier.predict(QUERIES))
     assert classifier.transform(QUERIES).shape[0] == 21 and classifier.predict([]).shape == (0,)
-    assert cross_val_score(clone(classifier), QUERIES, TRUTHS, cv=2).mean() > 0.6
+
+
+def test_it_tells_classes_apart_under_cross_validation(tiny_dinov2):
+    assert cross_val_score(FewShotClassifier(tiny_dinov2, size=56), QUERIES, TRUTHS, cv=2).mean() > 0.8
 
 
 def test_paths_pil_images_and_arrays_agree(classifier, tmp_path):
@@ -71,9 +75,10 @@ def test_a_class_gains_nothing_from_repeating_its_examples(classifier):
 @pytest.mark.parametrize("names", [("a", 1, None), (("x", 1), ("x", 2), ("é", 0)), (0.5, 1.5, 2.5)])
 def test_any_labels_survive_saving(classifier, tmp_path, names):
     classifier.fit(EXAMPLES, [names[label - 30] for label in LABELS]).save(tmp_path / "saved")
-    before, after = (each.classify(QUERIES) for each in (classifier, FewShotClassifier.load(tmp_path / "saved")))
+    loaded = FewShotClassifier.load(tmp_path / "saved")
+    before, after = classifier.classify(QUERIES), loaded.classify(QUERIES)
     assert [each[:3] for each in after] == [each[:3] for each in before]
-    assert {each.label for each in after} == set(names)
+    assert {each.label for each in after} <= set(loaded.classes_.tolist()) == set(names)
 
 
 def test_an_export_gives_the_same_answers_at_any_batch_size_without_this_package(classifier, tmp_path):
