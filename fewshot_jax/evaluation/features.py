@@ -20,8 +20,9 @@ def embed(network: FewShotNetwork, variables: Variables, images: Images) -> Feat
     return network.apply(variables, images, method="embed")  # type: ignore[return-value]
 
 
-def batch_size(images: np.ndarray) -> int:
-    return min(max(_PIXELS_IN_A_BATCH // math.prod(images.shape[1:3]), 1), 256)
+def batch_size(network: FewShotNetwork, images: np.ndarray) -> int:
+    views = 8 if network.config.all_orientations else 1
+    return min(max(_PIXELS_IN_A_BATCH // (views * math.prod(images.shape[1:3])), 1), 256)
 
 
 def padded(array: np.ndarray, length: int) -> np.ndarray:
@@ -36,9 +37,10 @@ def embed_rows(
     rows: Int[np.ndarray, "count"],
     change: Callable[[np.ndarray], np.ndarray] = np.asarray,
 ) -> Float[np.ndarray, "count *features"]:
-    size, variables = batch_size(images), jax.device_put(variables)
+    size, variables = batch_size(network, images), jax.device_put(variables)
     batches = (change(images[padded(rows[start : start + size], size)]) for start in range(0, len(rows), size))
-    return np.concatenate([embed(network, variables, batch) for batch in batches])[: len(rows)]
+    # Each is awaited, or the working memory of many batches would be held at once.
+    return np.concatenate([np.asarray(embed(network, variables, batch)) for batch in batches])[: len(rows)]
 
 
 def score_in_chunks(network: FewShotNetwork, variables: Variables, classes: Features, queries: Features) -> Logits:

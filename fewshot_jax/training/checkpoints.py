@@ -1,6 +1,8 @@
 """The training state on disk, through orbax, with a checksum that finds damage."""
 
+import errno
 import logging
+import shutil
 import uuid
 import zlib
 from pathlib import Path
@@ -34,8 +36,12 @@ class Checkpoints:
         self._manager = ocp.CheckpointManager(self._folder, options=options)
 
     def save(self, state: TrainState, seconds: float) -> None:
+        arrays = _named_arrays(state, seconds)
         try:
-            self._manager.save(int(state.step), args=ocp.args.StandardSave(_named_arrays(state, seconds)))
+            # Asked first, since the storage library's threads each print a traceback when the disk fills.
+            if shutil.disk_usage(self._folder).free < 2 * sum(array.nbytes for array in arrays.values()) + 2**20:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            self._manager.save(int(state.step), args=ocp.args.StandardSave(arrays))
         except (OSError, ValueError) as error:  # The storage library reports a full disk as a ValueError.
             cause = "No space left on device" if "No space left" in str(error) else str(error).splitlines()[0]
             raise UserError(
