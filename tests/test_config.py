@@ -68,7 +68,7 @@ def test_a_dinov2_encoder_defaults_to_colour_photos():
     assert (data.size, data.channels) == (224, 3)
 
 
-@pytest.mark.parametrize("name", preset_paths())
+@pytest.mark.parametrize("name", list(preset_paths()))
 def test_each_preset_builds_survives_saving_and_opens_with_its_command(name, tmp_path):
     config = load_config(name)
     assert (

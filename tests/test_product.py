@@ -81,7 +81,7 @@ def examples(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_the_manuals_examples_run(page, real_data, tmp_path):
     real_data("omniglot")
     write_classes(tmp_path / "examples", [3, 3])
