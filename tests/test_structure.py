@@ -5,7 +5,8 @@ import fewshot_jax
 
 PACKAGE = Path(fewshot_jax.__file__).parent
 LOWEST_FIRST = (
-    "errors console files command config layers data losses models evaluation methods training inference reproduction"
+    "errors console files threads command config layers data losses models evaluation methods training inference"
+    " reproduction"
 )
 
 

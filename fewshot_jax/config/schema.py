@@ -144,6 +144,11 @@ class Config(Section):
         return settings
 
     @property
+    def model_input(self) -> DataConfig:
+        """How the model reads an image. A backbone takes three channels even of data that is stored grey."""
+        return self.data.model_copy(update={"channels": 3}) if self.model.has_frozen_backbone else self.data
+
+    @property
     def training_episode(self) -> EpisodeConfig:
         return self.train.episode or self.episode
 

@@ -1,9 +1,9 @@
 """A folder with a subfolder of images for each class."""
 
+import itertools
 import os
 import unicodedata
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from fewshot_jax.config.schema import DataConfig
@@ -12,6 +12,7 @@ from fewshot_jax.data.cache import Classes, cached_image_set, in_content_order, 
 from fewshot_jax.data.image_set import ImageSet
 from fewshot_jax.data.images import SUFFIXES, pixel_format, read_pixels
 from fewshot_jax.errors import UserError
+from fewshot_jax.threads import map_ahead
 
 
 def is_clutter(name: str) -> bool:
@@ -61,11 +62,11 @@ def class_files(folder: Path) -> dict[str, list[Path]]:
 def load_folder(config: DataConfig) -> ImageSet:
     folder = Path(config.source).expanduser().resolve()
     classes = class_files(folder)
+    files = [file for members in classes.values() for file in members]
 
     def decode() -> Classes:
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            for name, files in track(classes.items(), len(classes), "Reading classes"):
-                yield name, in_content_order(pool.map(lambda file: read_pixels(file, config), files))
+        pixels = track(map_ahead(lambda file: read_pixels(file, config), files), len(files), "Reading images")
+        for name, members in classes.items():
+            yield name, in_content_order(itertools.islice(pixels, len(members)))
 
-    content = stamp(file for files in classes.values() for file in files)
-    return cached_image_set([folder, pixel_format(config)], content, decode)
+    return cached_image_set([folder, pixel_format(config)], stamp(files), decode)

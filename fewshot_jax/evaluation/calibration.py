@@ -7,8 +7,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from fewshot_jax.data.image_set import ImageSet
-from fewshot_jax.evaluation.features import embed_rows, padded
-from fewshot_jax.models.network import Features, FewShotNetwork, Variables
+from fewshot_jax.evaluation.batches import in_batches
+from fewshot_jax.evaluation.features import embed_rows
+from fewshot_jax.models.network import Features, FewShotNetwork, Variables, infer
 
 ACCEPTED_SHARE = 0.95
 MOST_PAIRS = 256
@@ -17,22 +18,14 @@ _PAIRS_IN_A_CALL = 16
 
 @functools.partial(jax.jit, static_argnums=0)
 def _diagonal(network: FewShotNetwork, variables: Variables, classes: Features, queries: Features) -> Array:
-    return network.apply(variables, classes, queries, method="score").diagonal()  # type: ignore[union-attr]
+    return infer(network, variables, "score", classes, queries).diagonal()
 
 
 def paired_logits(
     network: FewShotNetwork, variables: Variables, classes: np.ndarray, queries: np.ndarray
 ) -> Float[np.ndarray, "pairs"]:
     """Each query's logit against the class at its own index."""
-    calls = [
-        _diagonal(
-            network,
-            variables,
-            *(padded(side[start : start + _PAIRS_IN_A_CALL], _PAIRS_IN_A_CALL) for side in (classes, queries)),
-        )
-        for start in range(0, len(queries), _PAIRS_IN_A_CALL)
-    ]
-    return np.concatenate(calls)[: len(queries)]
+    return in_batches(functools.partial(_diagonal, network, variables), _PAIRS_IN_A_CALL, classes, queries)
 
 
 def lower_bound(logits: Float[np.ndarray, "pairs"]) -> float:

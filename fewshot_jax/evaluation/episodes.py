@@ -13,7 +13,8 @@ from fewshot_jax.config.schema import EpisodeConfig, EvalConfig
 from fewshot_jax.data.episodes import ClassTable, class_table, draw_episode
 from fewshot_jax.data.image_set import ImageSet
 from fewshot_jax.errors import UserError
-from fewshot_jax.evaluation.features import embed, embed_rows, padded, score_in_chunks
+from fewshot_jax.evaluation.batches import in_batches, padded
+from fewshot_jax.evaluation.features import embed, embed_rows, score_in_chunks
 from fewshot_jax.models.network import FewShotNetwork, Variables
 
 Predictions = Int[np.ndarray, "episodes queries"]
@@ -87,12 +88,13 @@ def _classify(
     transductive: bool,
     variables: Variables,
     tables: tuple[Array, Array],
-    rows: tuple[Array, Array],
-) -> Array:
+    support: Int[Array, "episodes ways shots"],
+    queries: Int[Array, "episodes queries"],
+) -> Int[Array, "episodes queries"]:
     def one(rows: tuple[Array, Array]) -> Array:
         return episode_logits(network, variables, tables[0][rows[0]], tables[1][rows[1]], transductive).argmax(1)
 
-    return jax.lax.map(one, rows)
+    return jax.lax.map(one, (support, queries))
 
 
 def predict_episodes(
@@ -121,13 +123,10 @@ def predict_episodes(
         rows, places = np.unique(used[start : start + block], return_inverse=True)
         plain = table(rows, np.asarray)
         tables = plain, table(rows, change_queries) if change_queries else plain
-        calls = []
-        for first in range(0, len(places), _EPISODES_IN_A_CALL):
-            chunk = padded(places[first : first + _EPISODES_IN_A_CALL], min(block, _EPISODES_IN_A_CALL))
-            support, queries = np.split(chunk, [episodes.support[0].size], axis=1)
-            support = support.reshape(-1, *episodes.support.shape[1:])
-            calls.append(_classify(network, transductive, variables, tables, (support, queries)))
-        predictions.append(np.concatenate(calls)[: len(places)])
+        support, queries = np.split(places, [episodes.support[0].size], axis=1)
+        support = support.reshape(-1, *episodes.support.shape[1:])
+        classify = functools.partial(_classify, network, transductive, variables, tables)
+        predictions.append(in_batches(classify, min(block, _EPISODES_IN_A_CALL), support, queries))
     return np.concatenate(predictions)
 
 

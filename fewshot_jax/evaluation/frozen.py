@@ -1,13 +1,9 @@
 """A frozen backbone's features: computed from pixels, and cached for whole sets."""
 
-import collections
 import dataclasses
 import functools
 import itertools
-import os
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import TypeVar
+from collections.abc import Callable, Iterable
 
 import jax
 import numpy as np
@@ -21,9 +17,7 @@ from fewshot_jax.data.images import read_pixels
 from fewshot_jax.models.dinov2 import Dinov2
 from fewshot_jax.models.network import Variables
 from fewshot_jax.models.pretrained import load_backbone
-
-Item = TypeVar("Item")
-Output = TypeVar("Output")
+from fewshot_jax.threads import map_ahead
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -32,20 +26,6 @@ def class_tokens(
 ) -> Float[Array, "batch 1 1 width"]:
     """Each image's summary, as a map of one position so that any head can read it."""
     return module.apply(variables, pixels, class_token_only=True)[0][:, None]
-
-
-def map_ahead(function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
-    """`map` on a thread for each core, which runs only a few items ahead, so memory stays bounded."""
-    threads = min(os.cpu_count() or 1, 8)
-    with ThreadPoolExecutor(threads) as pool:
-        pending: collections.deque[Future[Output]] = collections.deque()
-        for index, item in enumerate(items):
-            pending.append(pool.submit(function, item))
-            if index == 0:
-                wait(pending)  # The first goes alone, or every thread would compile the same program.
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
 
 
 def cached_features(
@@ -65,7 +45,7 @@ def cached_features(
 
 
 def class_token_set(image_set: ImageSet, config: Config) -> ImageSet:
-    backbone, colour = load_backbone(config.model.encoder), config.data.model_copy(update={"channels": 3})
+    backbone, colour = load_backbone(config.model.encoder), config.model_input
 
     def compute(image: np.ndarray) -> np.ndarray:
         return np.asarray(class_tokens(backbone.module, backbone.variables, read_pixels(image, colour)[None]))[0]

@@ -1,5 +1,7 @@
 """From patch probabilities to a mask that follows the photo's edges, and a mask's scores."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -30,7 +32,7 @@ def refine(probabilities: Float[Array, "patches"], pixels: UInt8[Array, "size si
     weights = jax.nn.softmax(-differences / (_COLOUR_TOLERANCE * differences.mean(0, keepdims=True) + 1e-3), axis=0)
 
     def spread(_: int, mask: Array) -> Array:
-        return sum(weight[None] * each for weight, each in zip(weights, neighbours(mask), strict=True))  # type: ignore[return-value]
+        return functools.reduce(jnp.add, map(jnp.multiply, weights[:, None], neighbours(mask)))
 
     coarse = jax.image.resize(probabilities.reshape(1, grid, grid), (1, side, side), "linear")
     return jax.lax.fori_loop(0, _ROUNDS, spread, coarse)[0]

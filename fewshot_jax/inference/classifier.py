@@ -16,7 +16,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from fewshot_jax.data.images import ImageLike
 from fewshot_jax.errors import UserError
-from fewshot_jax.evaluation.features import padded, score_in_chunks
+from fewshot_jax.evaluation.batches import padded
+from fewshot_jax.evaluation.features import score_in_chunks
 from fewshot_jax.inference import labels as label_codec
 from fewshot_jax.inference.embedder import Embedder, or_raise
 from fewshot_jax.inference.loading import load_model
@@ -39,10 +40,7 @@ class Prediction(NamedTuple):
 @functools.partial(jax.jit, static_argnums=0)
 def decide(network: FewShotNetwork, variables: Variables, classes: Array, features: Array) -> tuple[Array, Array]:
     """Each query's probabilities, and its best logit, which the threshold judges."""
-    if isinstance(features.shape[0], int):
-        logits = score_in_chunks(network, variables, classes, features)
-    else:  # An export's batch size is a symbol.
-        logits = network.apply(variables, classes, features, method="score")  # type: ignore[assignment]
+    logits = score_in_chunks(network, variables, classes, features)
     return jax.nn.softmax(logits), logits.max(1)
 
 

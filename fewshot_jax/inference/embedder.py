@@ -12,13 +12,15 @@ from fewshot_jax.config import updated
 from fewshot_jax.console import track
 from fewshot_jax.data.images import ImageLike, describe, read_pixels
 from fewshot_jax.errors import UserError
-from fewshot_jax.evaluation.features import embed, padded
-from fewshot_jax.evaluation.frozen import class_tokens, map_ahead
+from fewshot_jax.evaluation.batches import padded
+from fewshot_jax.evaluation.features import embed
+from fewshot_jax.evaluation.frozen import class_tokens
 from fewshot_jax.methods import build_method
 from fewshot_jax.methods.episodic import EpisodicMethod
 from fewshot_jax.models.network import Features
 from fewshot_jax.models.pretrained import load_backbone
 from fewshot_jax.models.stored import StoredModel
+from fewshot_jax.threads import map_ahead
 
 Outcome = TypeVar("Outcome")
 
@@ -32,12 +34,12 @@ class Embedder:
             raise UserError(
                 f"This model reads images at {model.config.data.size} pixels; only DINOv2's size can change."
             )
-        changes = {"data.size": size or model.config.data.size} | ({"data.channels": 3} if frozen else {})
-        method = build_method(updated(model.config, changes))
+        method = build_method(updated(model.config, {"data.size": size or model.config.data.size}))
         if not isinstance(method, EpisodicMethod):
             raise UserError(f"A {model.config.method} model does not classify images.")
         self.model, self.network, self.variables = model, method.network, jax.device_put(model.variables)
-        self.data, self.backbone = method.config.data, load_backbone(model.config.model.encoder) if frozen else None
+        self.data = method.config.model_input
+        self.backbone = load_backbone(model.config.model.encoder) if frozen else None
         # On a CPU, each core works fastest on a photo of its own.
         self._batch_size = 1 if self.backbone and jax.default_backend() == "cpu" else 16
 

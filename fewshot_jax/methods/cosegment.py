@@ -24,7 +24,7 @@ from fewshot_jax.losses.episodic import Scalar
 from fewshot_jax.methods import triplet_term
 from fewshot_jax.methods.base import Figures, Method, Result
 from fewshot_jax.models.cosegnet import BACKBONE_CUES, CoSegNet, Description, match
-from fewshot_jax.models.network import Variables
+from fewshot_jax.models.network import Variables, infer
 from fewshot_jax.models.pretrained import load_backbone
 
 _QUICK_PHOTOS, _SHOWN_GROUPS, _MOST_PAIRS = 4, 24, 500
@@ -85,9 +85,9 @@ class CosegmentMethod(Method):
         )
         # Distractors come from the next group, so negatives are two groups away and hold none of each other.
         _, different = meet(np.roll(order, (2, 1), (0, 1)))
-        logits = cast(Array, network.apply(variables, images, matches.mean(0), method="segment"))
+        logits = infer(network, variables, "segment", images, matches.mean(0))
         mask_loss = _mask_loss(logits, targets) + _mask_loss(images.saliency, objects)
-        decisions = network.apply(variables, jnp.stack([same[0], different]), method="decide")
+        decisions = infer(network, variables, "decide", jnp.stack([same[0], different]))
         decision_loss = optax.sigmoid_binary_cross_entropy(decisions, jnp.array([[1.0], [0.0]])).mean()
         labels = jnp.arange(ways).repeat(each)
         term, memory, figures = triplet_term.triplet_term(

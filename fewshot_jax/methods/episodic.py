@@ -1,6 +1,7 @@
 """What the methods share that classify queries against the classes of an episode."""
 
 import abc
+import functools
 from collections.abc import Callable, Mapping
 
 import jax
@@ -13,7 +14,13 @@ from fewshot_jax.data.image_set import ImageSet, Splits
 from fewshot_jax.data.sources import at_native_size, load_splits
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation.calibration import one_shot_threshold
-from fewshot_jax.evaluation.episodes import accuracy, check_test_episodes, draw_test_episodes, predict_episodes
+from fewshot_jax.evaluation.episodes import (
+    Episodes,
+    accuracy,
+    check_test_episodes,
+    draw_test_episodes,
+    predict_episodes,
+)
 from fewshot_jax.evaluation.frozen import class_token_set
 from fewshot_jax.losses.episodic import Labels, Scalar
 from fewshot_jax.methods import triplet_term
@@ -79,9 +86,13 @@ class EpisodicMethod(Method):
         check_test_episodes(image_set, shape, config)
         protocol = "transductive" if transductive else "inductive"
 
-        def evaluate(variables: Variables) -> Result:
+        @functools.cache
+        def prepared() -> tuple[ImageSet, Episodes]:
             inputs = self.prepare(image_set)
-            episodes = draw_test_episodes(inputs, shape, config)
+            return inputs, draw_test_episodes(inputs, shape, config)
+
+        def evaluate(variables: Variables) -> Result:
+            inputs, episodes = prepared()
             predictions = predict_episodes(self.network, variables, inputs.images, episodes, transductive)
             return {"protocol": protocol, **accuracy(predictions, episodes), "one_class": config.one_class}
 

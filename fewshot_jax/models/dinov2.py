@@ -38,7 +38,7 @@ class Block(nn.Module):
         if self.gated:  # The giant model's SwiGLU.
             gate, value = jnp.split(hidden, 2, axis=-1)
             hidden = nn.silu(gate) * value
-        else:
+        else:  # GELU through erf: the library's exact form uses erfc, which is slower on a CPU.
             hidden = hidden * (0.5 + 0.5 * jax.lax.erf(hidden * 0.5**0.5))
         return tokens + nn.Dense(width, name="down")(hidden), attention
 

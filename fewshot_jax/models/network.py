@@ -18,6 +18,11 @@ Logits = Float[Array, "queries ways"]
 Variables = dict[str, Any]
 
 
+def infer(network: nn.Module, variables: Variables, method: str, *inputs: Any) -> Any:
+    """One of the network's methods, with its stored statistics and no change of state."""
+    return network.apply(variables, *inputs, method=method)
+
+
 def encoder_input(images: Images, config: ModelConfig, dtype: Any) -> Maps:
     if not config.has_frozen_backbone:
         images = images.astype(jnp.promote_types(dtype, jnp.float32)) / 255

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 from fewshot_jax.losses.distances import Vectors, similarities, squared_distances, unit_length
 from fewshot_jax.models.network import Features, FewShotNetwork, Images, Logits
 
+ORIENTATIONS = 8  # Four rotations, each with its mirror image.
+
 
 class PrototypeNetwork(FewShotNetwork):
     """Logits are negative squared distances, or cosines times `scale`."""
@@ -24,7 +26,7 @@ class PrototypeNetwork(FewShotNetwork):
         # Trained on rotations and mirrors as classes, the network is its own ensemble of eight.
         views = [jnp.rot90(each, turns, (1, 2)) for each in (images, images[:, ::-1]) for turns in range(4)]
         embeddings = unit_length(self._embed(jnp.concatenate(views), train))
-        return jnp.concatenate(jnp.split(embeddings, len(views)), axis=1)
+        return jnp.concatenate(jnp.split(embeddings, ORIENTATIONS), axis=1)
 
     def _embed(self, images: Images, train: bool) -> Features:
         maps = self.encode(images, train)
