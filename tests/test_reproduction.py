@@ -8,7 +8,7 @@ from fewshot_jax.config import load_config, preset_paths
 from fewshot_jax.evaluation.shifts import shift
 from fewshot_jax.inference.studies import Study
 from fewshot_jax.reproduction import running, tables
-from fewshot_jax.reproduction.markdown import Estimate, within_noise
+from fewshot_jax.reproduction.markdown import Estimate, to_markdown, within_noise
 from fewshot_jax.reproduction.tables import Cell, Run, Table
 from tests.helpers import config_file, tiny_config
 
@@ -38,6 +38,21 @@ def test_a_table_is_shortened_skips_finished_runs_and_says_what_was_not_run(shap
     for name in ("train", "shifted_accuracy"):
         monkeypatch.setattr(running, name, lambda *_: pytest.fail("Finished work was done again."))
     assert reproduce.main(arguments) == 0 and capsys.readouterr().out == text
+
+
+@pytest.mark.parametrize("seeds", [1, 3])
+@pytest.mark.parametrize("name", tables.all_tables())
+def test_every_table_is_written_and_marks_equal_rows_as_noise(name, seeds):
+    table = tables.all_tables()[name]
+    conditions = {"ci95": 0.01, "episodes": 600, "steps": 10, "protocol": "inductive"}
+
+    def results(cell):
+        return [[conditions | {cell.key: 0.9 + seed / 100} for _ in cell.runs] for seed in range(seeds)]
+
+    text = to_markdown(table, {label: list(map(results, cells)) for label, cells in table.rows.items()})
+    marked = [line.split(" | ")[0].removeprefix("| ") for line in text.splitlines() if line[:1] == "|" and "≈" in line]
+    has_noise = seeds > 1 or name.startswith("omniglot")  # One seed has an interval only for accuracy.
+    assert marked == list(table.controls) * has_noise and "not run" not in text
 
 
 def test_noise_is_judged_over_seeds_or_else_over_episodes():

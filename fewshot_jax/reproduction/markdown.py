@@ -33,7 +33,7 @@ def within_noise(one: Estimate | None, other: Estimate | None) -> bool:
         return False
     if min(one.seeds, other.seeds) > 1:
         return not ttest_ind_from_stats(*one, *other, equal_var=False).pvalue < 0.05
-    return abs(one.mean - other.mean) <= np.hypot(one.spread, other.spread)
+    return bool(abs(one.mean - other.mean) <= np.hypot(one.spread, other.spread))
 
 
 def to_markdown(table: Table, measurements: Measurements) -> str:
