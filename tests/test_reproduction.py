@@ -6,10 +6,11 @@ from fewshot_jax import __main__ as commands
 from fewshot_jax import reproduce
 from fewshot_jax.config import load_config, preset_paths
 from fewshot_jax.evaluation.shifts import shift
-from fewshot_jax.inference.studies import Study
+from fewshot_jax.inference.studies import Study, draw_pictures
 from fewshot_jax.reproduction import running, tables
 from fewshot_jax.reproduction.markdown import Estimate, to_markdown, within_noise
 from fewshot_jax.reproduction.tables import Cell, Run, Table
+from fewshot_jax.training import train
 from tests.helpers import config_file, tiny_config
 
 
@@ -76,6 +77,14 @@ def test_shifts_cost_consistency_and_the_pictures_are_drawn(tiny_run, tmp_path):
     assert curve["pixels"] == [0, 1, 2, 3, 4] and curve["consistency"][0] == 1 > curve["consistency"][4]
     assert commands.main(["pictures", str(tiny_run), "eval.episodes=20", "--out", str(tmp_path)]) == 0
     assert all(Image.open(tmp_path / f"{name}.png").width > 200 for name in ("episode", "heat_maps", "shifts"))
+
+
+def test_models_that_read_images_differently_are_drawn_together(tiny_run, shapes, tmp_path):
+    train(tiny_config(shapes, {"data.size": 20, "data.crop_to_ink": True, "train.steps": 1}), tmp_path / "other")
+    first, other = Study(tiny_run), Study(tmp_path / "other")
+    seen = other.view_of(first.images, first.config.data)
+    assert {image.tobytes() for image in seen} == {image.tobytes() for image in other.images}
+    assert all(path.exists() for path in draw_pictures({"first": tiny_run, "other": tmp_path / "other"}, tmp_path))
 
 
 def test_the_list_has_a_line_for_each_preset_and_ready_model(capsys):

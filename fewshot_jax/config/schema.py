@@ -20,6 +20,7 @@ class DataConfig(Section):
     size: int = Field(default=28, ge=12, le=518)
     channels: Literal[1, 3] = 1
     pad: bool = False
+    crop_to_ink: bool = False
     validation_classes: Count | None = None
     test_classes: Count | None = None
     fold: int | None = Field(default=None, ge=0)

@@ -62,8 +62,11 @@ class _Photo(NamedTuple):
 
 
 def load_groups(config: DataConfig, ways: int) -> Splits:
-    if config.pad or config.channels != 3:
-        raise UserError("Co-segmentation reads whole colour photos: it needs data.channels=3 and data.pad=false.")
+    if config.pad or config.crop_to_ink or config.channels != 3:
+        raise UserError(
+            "Co-segmentation reads whole colour photos: it needs data.channels=3, data.pad=false and"
+            " data.crop_to_ink=false."
+        )
     location = obtain(ICOSEG, URL, None) if config.source == ICOSEG else Path(config.source)
     members = read_archive(location, tuple(SUFFIXES))
     groups = _pair_up(location, list(members), config.source == ICOSEG)

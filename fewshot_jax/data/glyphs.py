@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.data.cache import Classes, cached_image_set, stamp
 from fewshot_jax.data.image_set import Splits, split_by_share
-from fewshot_jax.data.images import to_pixels
+from fewshot_jax.data.images import pixel_format, read_pixels, to_pixels
 
 FEWEST_FONTS = 10
 _FONT_SIZE, _OUTLINE_SIZE = 56, 16
@@ -31,9 +31,9 @@ def load_glyphs(config: DataConfig, ways: int) -> Splits:
             # Fonts of one family share some drawings, and a query must not be a copy of an example.
             distinct = {drawing.tobytes(): drawing for drawing in drawings.values()}
             if len(distinct) >= FEWEST_FONTS:
-                yield name, [to_pixels(each, config.size, config.channels) for each in distinct.values()]
+                yield name, [read_pixels(each, config) for each in distinct.values()]
 
-    everything = cached_image_set(["glyphs", config.size, config.channels], stamp(fonts), draw)
+    everything = cached_image_set(["glyphs", pixel_format(config)], stamp(fonts), draw)
     return split_by_share(everything, config, ways)
 
 

@@ -13,6 +13,7 @@ from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.console import printable
+from fewshot_jax.data import drawings
 from fewshot_jax.errors import UserError
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
@@ -63,8 +64,12 @@ def read_image(
 
 
 def read_pixels(source: ImageLike | BinaryIO, config: DataConfig, name: str = "") -> Pixels:
-    """The whole picture as a network reads it: a square of the config's size and channels."""
-    return to_pixels(read_image(source, at_least=config.size, name=name), config.size, config.channels, config.pad)
+    """The picture as a network reads it: a square of the config's size and channels."""
+    if config.crop_to_ink:
+        image = drawings.crop_to_ink(read_image(source, drawings.WORKING_SIZE, name), config.size)
+    else:
+        image = read_image(source, config.size, name)
+    return to_pixels(image, config.size, config.channels, config.pad)
 
 
 def to_pixels(image: Image.Image, size: int, channels: int, pad: bool = False) -> Pixels:
@@ -79,9 +84,9 @@ def to_pixels(image: Image.Image, size: int, channels: int, pad: bool = False) -
     return np.asarray(square).reshape(size, size, channels)
 
 
-def pixel_format(config: DataConfig) -> tuple[int, int, bool]:
-    """The settings that `read_pixels` depends on, for the keys of caches."""
-    return config.size, config.channels, config.pad
+def pixel_format(config: DataConfig) -> dict[str, int]:
+    """The settings that `read_pixels` depends on."""
+    return config.model_dump(include={"size", "channels", "pad", "crop_to_ink"})
 
 
 def describe(source: object, position: int | None = None) -> str:

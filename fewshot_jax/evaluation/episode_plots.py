@@ -35,12 +35,12 @@ def plot_episode(
 
 
 def plot_heat_maps(
-    path: Path, images: np.ndarray, maps: Mapping[str, Float[np.ndarray, "images rows columns"]]
+    path: Path, images: Mapping[str, np.ndarray], maps: Mapping[str, Float[np.ndarray, "images rows columns"]]
 ) -> None:
-    """A row for each model, on the same images: the paper's Figure 6."""
-    with panels(path, len(maps), len(images), (1.1, 1.3)) as grid:
+    """A row for each model, on the same images as it reads them: the paper's Figure 6."""
+    with panels(path, len(maps), max(map(len, maps.values())), (1.1, 1.3)) as grid:
         for row, (name, heats) in zip(grid, maps.items(), strict=True):
-            for axes, image, heat in zip(row, images, heats, strict=True):
+            for axes, image, heat in zip(row, images[name], heats, strict=True):
                 show_image(axes, image)
                 axes.imshow(
                     heat, cmap="jet", alpha=0.45, vmin=0, interpolation="bicubic", extent=axes.images[0].get_extent()

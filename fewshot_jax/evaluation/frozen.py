@@ -13,7 +13,7 @@ from fewshot_jax.config import Config
 from fewshot_jax.console import track
 from fewshot_jax.data.cache import Classes, cached_image_set, digest
 from fewshot_jax.data.image_set import ImageSet
-from fewshot_jax.data.images import read_pixels
+from fewshot_jax.data.images import read_image, to_pixels
 from fewshot_jax.models.dinov2 import Dinov2
 from fewshot_jax.models.network import Variables
 from fewshot_jax.models.pretrained import load_backbone
@@ -48,6 +48,7 @@ def class_token_set(image_set: ImageSet, config: Config) -> ImageSet:
     backbone, colour = load_backbone(config.model.encoder), config.model_input
 
     def compute(image: np.ndarray) -> np.ndarray:
-        return np.asarray(class_tokens(backbone.module, backbone.variables, read_pixels(image, colour)[None]))[0]
+        pixels = to_pixels(read_image(image), colour.size, colour.channels)  # The source has padded or cropped it.
+        return np.asarray(class_tokens(backbone.module, backbone.variables, pixels[None]))[0]
 
     return cached_features(image_set, ["class tokens", backbone.fingerprint, colour.size], compute)

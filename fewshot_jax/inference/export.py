@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from fewshot_jax.data.images import pixel_format
 from fewshot_jax.files import write_whole
 from fewshot_jax.inference.embedder import Embedder
 from fewshot_jax.inference.labels import to_json
@@ -25,7 +26,7 @@ def export_classifier(
     description = {
         "format": FORMAT_VERSION,
         "labels": json.loads(to_json(labels)),
-        **embedder.data.model_dump(include={"size", "channels", "pad"}),
+        **pixel_format(embedder.data),
     }
 
     def classify(pixels: Array) -> dict[str, Array]:

@@ -10,6 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from fewshot_jax.config.loading import Settings
+from fewshot_jax.config.schema import DataConfig
+from fewshot_jax.data.images import pixel_format, read_pixels
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation import episode_plots, shifts
 from fewshot_jax.evaluation.episodes import Predictions, accuracy, draw_test_episodes, predict_episodes
@@ -52,7 +54,13 @@ class Study:
             "consistency": [float((each == still).mean()) for each in moved],
         }
 
-    def heat_maps(self, images: Images) -> Float[Array, "batch rows columns"]:
+    def view_of(self, images: np.ndarray, origin: DataConfig) -> np.ndarray:
+        """Another model's images as this one reads them."""
+        if pixel_format(origin) == pixel_format(self.config.data):
+            return images
+        return np.stack([read_pixels(image, self.config.data) for image in images])
+
+    def heat_maps(self, images: Images | np.ndarray) -> Float[Array, "batch rows columns"]:
         """The strength of the encoder's response at each position."""
         maps = jax.jit(functools.partial(self.network.apply, method="encode"))(self.variables, images)
         return jnp.linalg.norm(maps, axis=-1)
@@ -81,16 +89,14 @@ def shifted_accuracy(model: str | Path, direction: str) -> Result:
 def draw_pictures(models: Mapping[str, str | Path], folder: Path, overrides: Settings | None = None) -> list[Path]:
     """The first model's episode; and for all, by their given names, heat maps and the effect of shifts."""
     studies = {name: Study(model, overrides) for name, model in models.items()}
-    first, *others = studies.values()
-    if any(other.images.shape[1:] != first.images.shape[1:] for other in others):
-        raise UserError("The models must read images of one size to be compared.")
+    first = next(iter(studies.values()))
     if first.config.episode.ways > _MOST_SHOWN_WAYS:
         raise UserError(f"A picture holds at most {_MOST_SHOWN_WAYS} ways: lower episode.ways.")
     episode, heat, moved = paths = [folder / f"{name}.png" for name in ("episode", "heat_maps", "shifts")]
     first.plot_episode(episode)
     images = first.images[first.episodes.support[:, :, 0].ravel()[:_SHOWN_HEAT_MAPS]]
-    episode_plots.plot_heat_maps(
-        heat, images, {name: np.asarray(each.heat_maps(images)) for name, each in studies.items()}
-    )
+    seen = {name: each.view_of(images, first.config.data) for name, each in studies.items()}
+    maps = {name: np.asarray(each.heat_maps(seen[name])) for name, each in studies.items()}
+    episode_plots.plot_heat_maps(heat, seen, maps)
     episode_plots.plot_shifts(moved, {name: each.shift_curve() for name, each in studies.items()})
     return paths

@@ -16,7 +16,7 @@ from fewshot_jax.errors import UserError
 from fewshot_jax.files import write_whole
 from fewshot_jax.models.network import Variables
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODEL_FILE = "model.safetensors"
 
 
