@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageStat
 
 # The ink is sought at no more than this many pixels a side, which bounds the work for any photo.
 WORKING_SIZE = 512
@@ -18,8 +18,8 @@ def crop_to_ink(image: Image.Image, size: int) -> Image.Image:
     anything does. Moments, unlike a bounding box, hardly move for a stray dot or a long tail.
     """
     image = image.reduce(math.ceil(max(image.size) / WORKING_SIZE))
-    grey = np.asarray(image.convert("L"), np.float32)
-    contrast = np.abs(grey - np.median(grey))
+    grey = image.convert("L")
+    contrast = np.abs(np.asarray(grey, np.float32) - ImageStat.Stat(grey).median[0])
     is_ink = contrast > contrast.max() / 3
     if not is_ink.any():
         return image.resize((size, size))
@@ -28,8 +28,8 @@ def crop_to_ink(image: Image.Image, size: int) -> Image.Image:
     reach = max(_REACH * math.sqrt(np.average(np.square(places - centre).mean(1), 0, weights)), 2)
 
     side, left, top = math.ceil(2 * reach) + 1, math.floor(x - reach), math.floor(y - reach)
-    ground = np.median(np.atleast_3d(np.asarray(image))[~is_ink], axis=0).astype(int)
-    frame = Image.new(image.mode, (side, side), tuple(ground.tolist()))
+    ground = ImageStat.Stat(image, Image.fromarray(~is_ink)).median
+    frame = Image.new(image.mode, (side, side), tuple(ground))
     frame.paste(image, (-left, -top))
     x, y = x - left, y - top
     return frame.resize((size, size), Image.Resampling.LANCZOS, (x - reach, y - reach, x + reach, y + reach))

@@ -66,7 +66,7 @@ def read_image(
 def read_pixels(source: ImageLike | BinaryIO, config: DataConfig, name: str = "") -> Pixels:
     """The picture as a network reads it: a square of the config's size and channels."""
     if config.crop_to_ink:
-        image = drawings.crop_to_ink(read_image(source, drawings.WORKING_SIZE, name), config.size)
+        image = drawings.crop_to_ink(read_image(source, drawings.WORKING_SIZE // 2, name), config.size)
     else:
         image = read_image(source, config.size, name)
     return to_pixels(image, config.size, config.channels, config.pad)
