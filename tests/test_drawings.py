@@ -42,6 +42,16 @@ def test_a_phone_photo_of_a_small_drawing_on_shaded_paper_reads_like_a_scan(tmp_
     assert likeness(read_pixels(tmp_path / "photo.jpg", CROPPED), read_pixels(page(), CROPPED)) > 0.97
 
 
+@given(st.integers(0, 80), st.integers(170, 250), st.floats(0, 0.5), st.floats(0, 1), st.floats(0, 1))
+def test_grey_paper_under_a_lamp_has_a_flat_ground_and_no_halo(ink, paper, shade, lamp_y, lamp_x):
+    y, x = np.indices((200, 200)) / 200
+    light = 1 - shade * (np.square(y - lamp_y) + np.square(x - lamp_x)) / 2
+    photo = np.asarray(page(ink=(ink,) * 3, ground=(paper,) * 3).convert("L")) * light
+    seen, scan = read_pixels(photo.astype(np.uint8), CROPPED), read_pixels(page(), CROPPED)
+    assert likeness(seen, scan) > 0.97
+    assert seen.max() - seen[:, [0, -1]].min() <= 2  # No stroke reaches the sides.
+
+
 def test_light_ink_is_found_and_the_ground_goes_on_past_the_edge():
     chalk = read_pixels(page(left=0, top=0, ink="white", ground="darkgreen"), DataConfig(channels=3, crop_to_ink=True))
     assert chalk[0, 0].tolist() == [0, 100, 0]

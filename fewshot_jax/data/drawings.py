@@ -1,26 +1,27 @@
-"""Framing a drawing by its ink, so that neither its place on the page nor its size counts."""
+"""Framing a drawing by its ink, so that its place on the page, its size and the light do not count."""
 
 import math
 
 import numpy as np
+from jaxtyping import Bool, Float
 from PIL import Image, ImageStat
 
 # The ink is sought at no more than this many pixels a side, which bounds the work for any photo.
 WORKING_SIZE = 512
 # From the ink's centre to the frame, in standard deviations. A straight line just fits.
 _REACH = 2.5
+_LIGHT_SAMPLES = 16  # On each side of the page.
 
 
 def crop_to_ink(image: Image.Image, size: int) -> Image.Image:
     """A square of `size` pixels about the ink's centre of mass, with more ground where it leaves the page.
 
-    The ground is the median grey, and ink is whatever differs from it by over a third of the most that
-    anything does. Moments, unlike a bounding box, hardly move for a stray dot or a long tail.
+    The ground is the median grey. Moments, unlike a bounding box, hardly move for a stray dot or a long tail.
     """
-    image = image.reduce(math.ceil(max(image.size) / WORKING_SIZE))
+    image = _evenly_lit(image.reduce(math.ceil(max(image.size) / WORKING_SIZE)))
     grey = image.convert("L")
     contrast = np.abs(np.asarray(grey, np.float32) - ImageStat.Stat(grey).median[0])
-    is_ink = contrast > contrast.max() / 3
+    is_ink = _is_ink(contrast)
     if not is_ink.any():
         return image.resize((size, size))
     places, weights = np.argwhere(is_ink) + 0.5, contrast[is_ink]
@@ -32,4 +33,26 @@ def crop_to_ink(image: Image.Image, size: int) -> Image.Image:
     frame = Image.new(image.mode, (side, side), tuple(ground))
     frame.paste(image, (-left, -top))
     x, y = x - left, y - top
-    return frame.resize((size, size), Image.Resampling.LANCZOS, (x - reach, y - reach, x + reach, y + reach))
+    square = frame.resize((size, size), Image.Resampling.LANCZOS, (x - reach, y - reach, x + reach, y + reach))
+    # Lanczos leaves a halo beside each stroke. White paper clips it, and grey paper must not show it either.
+    ink = np.asarray(image)[is_ink]
+    darkest, lightest = np.minimum(ink.min(0), ground), np.maximum(ink.max(0), ground)
+    return Image.fromarray(np.asarray(square).clip(darkest, lightest).astype(np.uint8))
+
+
+def _is_ink(contrast: Float[np.ndarray, "*places"]) -> Bool[np.ndarray, "*places"]:
+    return contrast > contrast.max() / 3
+
+
+def _evenly_lit(image: Image.Image) -> Image.Image:
+    """Takes out shading, as a surface that is quadratic along each axis and fitted to the ground."""
+    samples = np.asarray(image.convert("L").resize((_LIGHT_SAMPLES,) * 2, Image.Resampling.NEAREST), float).ravel()
+    samples -= np.median(samples)
+    sides = image.height, image.width, _LIGHT_SAMPLES
+    down, across, sampled = (np.vander((np.arange(side) + 0.5) / side, 3) for side in sides)
+    terms, surface = np.kron(sampled, sampled), np.zeros(9)
+    for _ in range(2):  # At first, deep shade passes for ink.
+        is_ground = ~_is_ink(np.abs(samples - terms @ surface))
+        surface = np.linalg.lstsq(terms[is_ground], samples[is_ground])[0]
+    shading = down @ surface.reshape(3, 3) @ across.T
+    return Image.fromarray((np.asarray(image).T - shading.T).T.round().clip(0, 255).astype(np.uint8))
