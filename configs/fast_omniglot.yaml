@@ -1,10 +1,10 @@
 # Our quick recipe for Omniglot; one model for any ways and shots
 #   fewshot-jax train --config fast_omniglot
-# 98.54% on 20-way 1-shot, in 3.5 minutes on one core of an AMD EPYC.
+# 98.73% on 20-way 1-shot, in 7 minutes on one core of an AMD EPYC (Zen 3).
 method: prototype
-data: {source: omniglot, split: shuffled}
+data: {source: omniglot, split: shuffled, crop_to_ink: true}
 episode: {ways: 20, shots: 1, queries: 5}
-augment: {orientation: classes, degrees: 10, shift: 0.05, stretch: 0.12, elastic: 0.03}
+augment: {orientation: classes, degrees: 8, shift: 0.05, stretch: 0.1, elastic: 0.02}
 model:
   encoder: residual
   width: 96
@@ -18,7 +18,7 @@ model:
 loss: {prototype: neighbours, scale: 16, margin: 0.1}
 train:
   steps: 2500
-  episode: {ways: 96, shots: 1, queries: 1}
+  episode: {ways: 96, shots: 1, queries: 1, groups: 16}
   optimizer: muon
   learning_rate: 1e-2
   weight_decay: 0.05
