@@ -41,11 +41,11 @@ def plot_heat_maps(
     with panels(path, len(maps), max(map(len, maps.values())), (1.1, 1.3)) as grid:
         for row, (name, heats) in zip(grid, maps.items(), strict=True):
             for axes, image, heat in zip(row, images[name], heats, strict=True):
-                show_image(axes, image)
+                show_image(axes, image, " ")  # Keeps a line free for the name, which may span many columns.
                 axes.imshow(
                     heat, cmap="jet", alpha=0.45, vmin=0, interpolation="bicubic", extent=axes.images[0].get_extent()
                 )
-            row[0].set_title(name, loc="left", fontsize=9)
+            row[0].text(0, 1.06, name, fontsize=9, transform=row[0].transAxes, in_layout=False)
 
 
 def plot_shifts(path: Path, curves: Mapping[str, Mapping[str, Sequence[float]]]) -> None:
@@ -54,4 +54,4 @@ def plot_shifts(path: Path, curves: Mapping[str, Mapping[str, Sequence[float]]])
             for name, curve in curves.items():
                 axes.plot(curve["pixels"], curve[key], marker="o", label=name)
             axes.set(xlabel="pixels moved (mean of four directions)", ylabel=key, xticks=curve["pixels"])
-        row[0].legend()
+        row[0].figure.legend(row[0].lines, list(curves), loc="outside lower center")
