@@ -1,6 +1,6 @@
 # The Robust Compare Network with the paper's settings, 20-way 1-shot
 #   fewshot-jax train --config rcn_omniglot_20way_1shot
-# Not run in full. With train.steps=3000: 93.4% in 6 minutes on one core of an AMD EPYC.
+# Not run in full. With train.steps=2000 eval.episodes=10000: 92.7% in 12 minutes on one core of an AMD EPYC (Zen 3).
 method: compare
 data: {source: omniglot, split: shuffled}
 episode: {ways: 20, shots: 1, queries: 10}
