@@ -49,7 +49,7 @@ def start_up(scratch: Path) -> None:
 
 def train_on_noise(classes: int, run: str) -> None:
     """Trains on a cached array of 20 images a class, which spares writing that many files first."""
-    from fewshot_jax import train
+    from fewshot_jax.cli import train
     from fewshot_jax.data import sources
     from fewshot_jax.data.cache import cached_image_set
     from fewshot_jax.data.image_set import split_by_share

@@ -1,4 +1,4 @@
-"""`fewshot-jax COMMAND`: the same commands as `python -m fewshot_jax.COMMAND`."""
+"""`fewshot-jax COMMAND`, and `python -m fewshot_jax COMMAND`."""
 
 import argparse
 import importlib
@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND")
     argv = sys.argv[1:] if argv is None else argv
     name = parser.parse_args(argv[:1]).command
-    return importlib.import_module(f"fewshot_jax.{_MODULES.get(name, name)}").main(argv[1:])
+    return importlib.import_module(f"fewshot_jax.cli.{_MODULES.get(name, name)}").main(argv[1:])
 
 
 if __name__ == "__main__":

@@ -1,29 +1,8 @@
-"""Score a model on classes that it was not trained on."""
+"""`python -m fewshot_jax.evaluate`."""
 
-import argparse
-import json
 import sys
-from collections.abc import Sequence
 
-from fewshot_jax import command
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = command.new_parser("evaluate", __doc__)
-    parser.add_argument("model", metavar="MODEL", help="a run's folder, or a ready model from 'fewshot-jax list'")
-    parser.add_argument("--json", action="store_true", help="print the result as one line of JSON")
-    command.add_overrides(parser, "episode.ways=20 episode.shots=1 eval.episodes=10000")
-    return command.run(parser, _evaluate, argv)
-
-
-def _evaluate(arguments: argparse.Namespace) -> None:
-    from fewshot_jax.config import parse_overrides
-    from fewshot_jax.inference.testing import evaluate
-    from fewshot_jax.methods.scoring import describe_result
-
-    result = evaluate(arguments.model, parse_overrides(arguments.overrides))
-    print(json.dumps(result) if arguments.json else describe_result(result))
-
+from fewshot_jax.cli.evaluate import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -1,35 +1,8 @@
-"""Draw an episode with its scores and mistakes, heat maps, and accuracy under shifts of up to 4 pixels.
+"""`python -m fewshot_jax.pictures`."""
 
-Several models are drawn side by side, on the same images.
-"""
-
-import argparse
 import sys
-from collections.abc import Sequence
 
-from fewshot_jax import command
-from fewshot_jax.errors import UserError
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = command.new_parser("pictures", __doc__)
-    parser.add_argument("words", nargs="+", metavar="MODEL|key=value", help="runs or ready models, and test settings")
-    parser.add_argument("--out", required=True, type=command.user_path, metavar="DIR")
-    return command.run(parser, _draw, argv)
-
-
-def _draw(arguments: argparse.Namespace) -> None:
-    from fewshot_jax.config import parse_overrides
-    from fewshot_jax.files import check_writable
-    from fewshot_jax.inference.studies import draw_pictures
-
-    settings = [word for word in arguments.words if "=" in word and not command.user_path(word).exists()]
-    if not (models := [word for word in arguments.words if word not in settings]):
-        raise UserError("Name at least one model.")
-    check_writable(arguments.out / "episode.png")
-    overrides = {"eval.episodes": 600} | parse_overrides(settings)
-    print(*draw_pictures({model: model for model in models}, arguments.out, overrides), sep="\n")
-
+from fewshot_jax.cli.pictures import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 from fewshot_jax.config import Config, updated
 from fewshot_jax.config.loading import to_yaml
 from fewshot_jax.data.image_set import ImageSet
-from fewshot_jax.models.stored import StoredModel
+from fewshot_jax.storage.models import StoredModel
 
 
 def pattern(label, variant, size=16):

@@ -7,14 +7,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fewshot_jax import CoSegmenter, segment
+from fewshot_jax import CoSegmenter
+from fewshot_jax.cli import segment
 from fewshot_jax.config import load_config
 from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.data.coseg import FOLDS, load_groups
 from fewshot_jax.errors import UserError
-from fewshot_jax.evaluation.masks import mask_scores, refine
 from fewshot_jax.inference.mask_files import mask_names
 from fewshot_jax.methods import build_method
+from fewshot_jax.segmentation.masks import mask_scores, refine
 from fewshot_jax.training import train
 from fewshot_jax.training.step import init_state
 from tests.helpers import snapshot, weights

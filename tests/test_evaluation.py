@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from fewshot_jax import evaluate as evaluate_command
+from fewshot_jax.cli import evaluate as evaluate_command
 from fewshot_jax.config.schema import EpisodeConfig, EvalConfig
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation import episodes as protocol

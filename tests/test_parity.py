@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from fewshot_jax.config.schema import ModelConfig
+from fewshot_jax.encoders.checkpoints import load_backbone
 from fewshot_jax.layers import plain_forms
 from fewshot_jax.losses import compare_loss, mine_triplets, triplet_loss
 from fewshot_jax.models import CompareNetwork
-from fewshot_jax.models.pretrained import load_backbone
 
 pytestmark = pytest.mark.slow
 

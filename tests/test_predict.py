@@ -5,7 +5,7 @@ import json
 import pytest
 from PIL import Image
 
-from fewshot_jax import predict
+from fewshot_jax.cli import predict
 from tests.helpers import write_classes
 
 

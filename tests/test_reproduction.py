@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from fewshot_jax import __main__ as commands
-from fewshot_jax import reproduce
+from fewshot_jax.cli import reproduce
 from fewshot_jax.config import load_config, preset_paths
 from fewshot_jax.evaluation.shifts import shift
 from fewshot_jax.inference.studies import Study, draw_pictures

@@ -13,7 +13,7 @@ from fewshot_jax.config import load_config
 from fewshot_jax.errors import UserError
 from fewshot_jax.inference.loading import load_model
 from fewshot_jax.methods import build_method
-from fewshot_jax.models import stored
+from fewshot_jax.storage import models as stored
 from fewshot_jax.training import devices, run_folder
 from fewshot_jax.training.checkpoints import Checkpoints
 from fewshot_jax.training.step import init_state

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from filelock import FileLock
 
-from fewshot_jax import train as train_command
+from fewshot_jax.cli import train as train_command
 from fewshot_jax.config import load_config
 from fewshot_jax.errors import Interrupted, TrainingError, UserError
 from fewshot_jax.methods.compare import CompareMethod

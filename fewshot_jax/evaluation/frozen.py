@@ -14,9 +14,9 @@ from fewshot_jax.console import track
 from fewshot_jax.data.cache import Classes, cached_image_set, digest
 from fewshot_jax.data.image_set import ImageSet
 from fewshot_jax.data.images import read_image, to_pixels
-from fewshot_jax.models.dinov2 import Dinov2
+from fewshot_jax.encoders.checkpoints import load_backbone
+from fewshot_jax.encoders.transformer import Dinov2
 from fewshot_jax.models.network import Variables
-from fewshot_jax.models.pretrained import load_backbone
 from fewshot_jax.threads import map_ahead
 
 

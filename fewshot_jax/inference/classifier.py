@@ -23,7 +23,7 @@ from fewshot_jax.inference.embedder import Embedder, or_raise
 from fewshot_jax.inference.loading import load_model
 from fewshot_jax.inference.prototypes import calibrate, members_of, merge
 from fewshot_jax.models.network import FewShotNetwork, Variables
-from fewshot_jax.models.stored import StoredModel, read_tensors, write_tensors
+from fewshot_jax.storage.models import StoredModel, read_tensors, write_tensors
 
 _QUERIES_IN_A_CALL = 32
 Images = Iterable[ImageLike]

@@ -11,6 +11,7 @@ from jaxtyping import Array, UInt8
 from fewshot_jax.config import updated
 from fewshot_jax.console import track
 from fewshot_jax.data.images import ImageLike, describe, read_pixels
+from fewshot_jax.encoders.checkpoints import load_backbone
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation.batches import padded
 from fewshot_jax.evaluation.features import embed
@@ -18,8 +19,7 @@ from fewshot_jax.evaluation.frozen import class_tokens
 from fewshot_jax.methods import build_method
 from fewshot_jax.methods.episodic import EpisodicMethod
 from fewshot_jax.models.network import Features
-from fewshot_jax.models.pretrained import load_backbone
-from fewshot_jax.models.stored import StoredModel
+from fewshot_jax.storage.models import StoredModel
 from fewshot_jax.threads import map_ahead
 
 Outcome = TypeVar("Outcome")

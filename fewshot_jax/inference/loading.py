@@ -5,9 +5,9 @@ from pathlib import Path
 from fewshot_jax.config import Config
 from fewshot_jax.config.loading import suggestion
 from fewshot_jax.data.provenance import TrainedOn
+from fewshot_jax.encoders.checkpoints import HUB_NAMES, resolve_backbone
 from fewshot_jax.errors import UserError
-from fewshot_jax.models.pretrained import HUB_NAMES, resolve_backbone
-from fewshot_jax.models.stored import MODEL_FILE, StoredModel
+from fewshot_jax.storage.models import MODEL_FILE, StoredModel
 
 READY_FOLDER = Path(__file__).parent.parent / "ready"
 READY_MODELS = {

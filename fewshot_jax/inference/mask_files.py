@@ -10,10 +10,10 @@ from PIL import Image
 from fewshot_jax.console import printable
 from fewshot_jax.data.folder import image_files
 from fewshot_jax.errors import UserError
-from fewshot_jax.evaluation.masks import overlay
-from fewshot_jax.evaluation.sheet import MOST_CELLS, TILE, Cell, save_sheet, thumbnail
 from fewshot_jax.files import check_writable, replacing
 from fewshot_jax.inference.segmenter import CoSegmenter, Segmentation
+from fewshot_jax.plots.sheet import MOST_CELLS, TILE, Cell, save_sheet, thumbnail
+from fewshot_jax.segmentation.masks import overlay
 from fewshot_jax.threads import map_ahead
 
 SHEET, CUTOUTS = "overlays.jpg", "cutouts"

@@ -98,7 +98,7 @@ def write_report(stream: TextIO, result: dict[str, Any], form: str, labels: Sequ
 
 def save_contact_sheet(path: Path, rows: Sequence[Row], examples: Sequence[str | None]) -> None:
     """Each image beside its nearest example, which is blank if that file is gone."""
-    from fewshot_jax.evaluation.sheet import TILE, Cell, save_sheet, thumbnail
+    from fewshot_jax.plots.sheet import TILE, Cell, save_sheet, thumbnail
 
     def picture(file: str | None) -> Image.Image:
         try:

@@ -10,12 +10,12 @@ from PIL import Image
 
 from fewshot_jax.console import track
 from fewshot_jax.data.images import ImageLike, describe, read_image, read_pixels
+from fewshot_jax.encoders.checkpoints import load_backbone
 from fewshot_jax.errors import UserError
-from fewshot_jax.evaluation import cosegmentation
-from fewshot_jax.evaluation.masks import Mask, at_size
 from fewshot_jax.inference.loading import load_model
-from fewshot_jax.models.cosegnet import CoSegNet, Description
-from fewshot_jax.models.pretrained import load_backbone
+from fewshot_jax.segmentation import groups as cosegmentation
+from fewshot_jax.segmentation.masks import Mask, at_size
+from fewshot_jax.segmentation.network import CoSegNet, Description
 from fewshot_jax.threads import map_ahead
 
 MOST_PHOTOS = 2000

@@ -13,7 +13,7 @@ from fewshot_jax.config.loading import Settings
 from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.data.images import pixel_format, read_pixels
 from fewshot_jax.errors import UserError
-from fewshot_jax.evaluation import episode_plots, shifts
+from fewshot_jax.evaluation import shifts
 from fewshot_jax.evaluation.episodes import Predictions, accuracy, draw_test_episodes, predict_episodes
 from fewshot_jax.inference.testing import set_up_trial
 from fewshot_jax.methods.base import Result
@@ -21,6 +21,7 @@ from fewshot_jax.methods.episodic import EpisodicMethod
 from fewshot_jax.methods.scoring import unseen_part
 from fewshot_jax.models.compare import CompareNetwork
 from fewshot_jax.models.network import Images
+from fewshot_jax.plots import episodes as episode_plots
 
 FARTHEST_SHIFT = 4
 _SHOWN_QUERIES, _SHOWN_HEAT_MAPS, _MOST_SHOWN_WAYS = 12, 8, 50

@@ -13,7 +13,7 @@ from fewshot_jax.inference.loading import load_model
 from fewshot_jax.methods import build_method
 from fewshot_jax.methods.base import Method, Result
 from fewshot_jax.methods.scoring import scorer, unseen_part
-from fewshot_jax.models.stored import StoredModel
+from fewshot_jax.storage.models import StoredModel
 
 _SPLIT_KEYS = ("split", "fold", "validation_classes", "test_classes", "train_on_validation")
 _CHANGEABLE = (

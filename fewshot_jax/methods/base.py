@@ -11,9 +11,9 @@ from jaxtyping import PRNGKeyArray
 from fewshot_jax.config.schema import Config, EvalConfig
 from fewshot_jax.data.augment import Episode
 from fewshot_jax.data.image_set import ImageSet, Splits
+from fewshot_jax.encoders.transformer import PATCH
 from fewshot_jax.errors import UserError
 from fewshot_jax.losses.episodic import Scalar
-from fewshot_jax.models.dinov2 import PATCH
 from fewshot_jax.models.encoders import encoder_class
 from fewshot_jax.models.network import Variables
 

@@ -15,17 +15,18 @@ from PIL import Image
 from fewshot_jax.config.schema import AugmentConfig, Config, EvalConfig
 from fewshot_jax.data.augment import Episode, augment
 from fewshot_jax.data.coseg import MaskedSet, load_groups
-from fewshot_jax.data.distractors import with_distractors
 from fewshot_jax.data.image_set import ImageSet, Splits
+from fewshot_jax.encoders.checkpoints import load_backbone
 from fewshot_jax.errors import UserError
-from fewshot_jax.evaluation import cosegmentation, masks
 from fewshot_jax.evaluation.frozen import cached_features
 from fewshot_jax.losses.episodic import Scalar
 from fewshot_jax.methods import triplet_term
 from fewshot_jax.methods.base import Figures, Method, Result
-from fewshot_jax.models.cosegnet import BACKBONE_CUES, CoSegNet, Description, match
 from fewshot_jax.models.network import Variables, infer
-from fewshot_jax.models.pretrained import load_backbone
+from fewshot_jax.segmentation import groups as cosegmentation
+from fewshot_jax.segmentation import masks
+from fewshot_jax.segmentation.distractors import with_distractors
+from fewshot_jax.segmentation.network import BACKBONE_CUES, CoSegNet, Description, match
 
 _QUICK_PHOTOS, _SHOWN_GROUPS, _MOST_PAIRS = 4, 24, 500
 
@@ -115,7 +116,7 @@ class CosegmentMethod(Method):
         triplet_term.refuse_collapse(figures)
 
     def plot(self, folder: Path, untrained: Variables, trained: Variables, image_set: ImageSet) -> None:
-        from fewshot_jax.evaluation.sheet import Cell, save_sheet, thumbnail
+        from fewshot_jax.plots.sheet import Cell, save_sheet, thumbnail
 
         image_set = image_set.select(range(min(len(image_set.names), _SHOWN_GROUPS)))
         shown, cells = image_set.part(0, _QUICK_PHOTOS), []

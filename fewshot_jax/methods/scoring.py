@@ -6,7 +6,7 @@ from fewshot_jax.data.image_set import ImageSet, Splits
 from fewshot_jax.data.provenance import TrainedOn
 from fewshot_jax.errors import UserError
 from fewshot_jax.methods.base import Method, Result
-from fewshot_jax.models.stored import StoredModel
+from fewshot_jax.storage.models import StoredModel
 
 
 def unseen_part(splits: Splits, part: str, trained_on: TrainedOn) -> ImageSet:

@@ -48,7 +48,7 @@ class TripletMethod(EpisodicMethod):
         return evaluate
 
     def plot(self, folder: Path, untrained: Variables, trained: Variables, image_set: ImageSet) -> None:
-        from fewshot_jax.evaluation import embedding_plots
+        from fewshot_jax.plots import embeddings as embedding_plots
 
         shown = _sample(image_set, _PLOTTED_CLASSES, _PLOTTED_IMAGES)
         stages = {"Before training": self._units(untrained, shown), "After training": self._units(trained, shown)}

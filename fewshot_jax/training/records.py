@@ -10,7 +10,7 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 
 from fewshot_jax.files import write_whole
-from fewshot_jax.models.stored import MODEL_FILE, StoredModel
+from fewshot_jax.storage.models import MODEL_FILE, StoredModel
 from fewshot_jax.training import run_folder
 from fewshot_jax.training.checkpoints import Checkpoints
 from fewshot_jax.training.step import TrainState

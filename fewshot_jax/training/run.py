@@ -16,13 +16,13 @@ from fewshot_jax.data.episodes import class_table
 from fewshot_jax.data.image_set import Splits
 from fewshot_jax.data.provenance import TrainedOn
 from fewshot_jax.data.sources import resolve_source
+from fewshot_jax.encoders.checkpoints import resolve_backbone
 from fewshot_jax.files import write_whole
 from fewshot_jax.methods import build_method
 from fewshot_jax.methods.base import Method, Result
 from fewshot_jax.methods.scoring import scorer
 from fewshot_jax.models.network import Variables
-from fewshot_jax.models.pretrained import resolve_backbone
-from fewshot_jax.models.stored import StoredModel
+from fewshot_jax.storage.models import StoredModel
 from fewshot_jax.training import devices, run_folder
 from fewshot_jax.training.feed import Feed
 from fewshot_jax.training.loop import Loop
@@ -77,7 +77,7 @@ def _validator(method: Method, splits: Splits) -> Callable[[Variables], Result] 
 
 
 def _plot(method: Method, folder: Path, untrained: TrainState, trained: TrainState, splits: Splits) -> None:
-    from fewshot_jax.evaluation.curves import plot_curves  # Matplotlib would delay the first step.
+    from fewshot_jax.plots.curves import plot_curves  # Matplotlib would delay the first step.
 
     plots, logs = folder / run_folder.PLOTS, (run_folder.METRICS_FILE, run_folder.VALIDATION_FILE)
     plot_curves(plots / "curves.png", *(read_lines(folder / name) for name in logs))

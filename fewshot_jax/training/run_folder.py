@@ -12,7 +12,7 @@ from fewshot_jax.config.loading import flatten, to_yaml
 from fewshot_jax.config.schema import Config
 from fewshot_jax.errors import UserError
 from fewshot_jax.files import write_whole
-from fewshot_jax.models.stored import FORMAT_VERSION, MODEL_FILE, refuse_newer_format
+from fewshot_jax.storage.models import FORMAT_VERSION, MODEL_FILE, refuse_newer_format
 
 RUN_FILE, CONFIG_FILE, RESULT_FILE = "run.json", "config.yaml", "result.json"
 METRICS_FILE, VALIDATION_FILE = "metrics.jsonl", "validation.jsonl"

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from fewshot_jax.evaluation.figures import panels
+from fewshot_jax.plots.figures import panels
 
 Lines = Sequence[Mapping[str, float]]
 

@@ -12,8 +12,8 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from fewshot_jax.data.cache import digest, stamp
+from fewshot_jax.encoders.transformer import PATCH, Dinov2
 from fewshot_jax.errors import UserError
-from fewshot_jax.models.dinov2 import PATCH, Dinov2
 from fewshot_jax.models.network import Variables
 
 HUB_NAMES = ("dinov2-small", "dinov2-base", "dinov2-large", "dinov2-giant")

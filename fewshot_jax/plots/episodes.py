@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from matplotlib.patches import Rectangle
 
-from fewshot_jax.evaluation.figures import panels, show_image
+from fewshot_jax.plots.figures import panels, show_image
 
 
 def plot_episode(

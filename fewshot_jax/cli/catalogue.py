@@ -1,7 +1,6 @@
 """List the presets and the ready models."""
 
 import argparse
-import sys
 from collections.abc import Sequence
 
 from fewshot_jax import command
@@ -22,7 +21,3 @@ def _list(_: argparse.Namespace) -> None:
     width = max(map(len, presets))
     for heading, entries in (("Presets, for --config:", presets), ("Ready models, for MODEL:", READY_MODELS)):
         print(heading, *(f"  {name:<{width}}  {summary}" for name, summary in entries.items()), sep="\n")
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float, Int
 
-from fewshot_jax.evaluation.figures import panels, show_image
 from fewshot_jax.evaluation.pairs import PairScores
+from fewshot_jax.plots.figures import panels, show_image
 
 Units = Float[np.ndarray, "count features"]
 Labels = Int[np.ndarray, "count"]

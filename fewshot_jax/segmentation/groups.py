@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, UInt8
 
+from fewshot_jax.encoders.transformer import PATCH, Dinov2
 from fewshot_jax.evaluation.batches import padded
-from fewshot_jax.evaluation.masks import refine
 from fewshot_jax.losses.distances import unit_length
-from fewshot_jax.models.cosegnet import BACKBONE_CUES, CoSegNet, Description, match
-from fewshot_jax.models.dinov2 import PATCH, Dinov2
 from fewshot_jax.models.network import Variables, infer
+from fewshot_jax.segmentation.masks import refine
+from fewshot_jax.segmentation.network import BACKBONE_CUES, CoSegNet, Description, match
 from fewshot_jax.threads import map_ahead
 
 PARTNERS = 6

@@ -1,0 +1,1 @@
+"""The commands: their arguments, and how their results are printed."""

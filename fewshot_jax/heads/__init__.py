@@ -1,0 +1,1 @@
+"""Heads learn classes from the features of examples, and score queries."""

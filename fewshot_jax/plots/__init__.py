@@ -1,0 +1,1 @@
+"""Pictures of runs, episodes and embeddings, and sheets of thumbnails."""

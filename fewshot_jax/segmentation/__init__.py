@@ -1,0 +1,1 @@
+"""Co-segmentation: its network, its loss, and its masks."""
