@@ -11,6 +11,7 @@ from fewshot_jax.console import console, track
 from fewshot_jax.data.cache import Classes, cached_image_set, in_content_order, stamp
 from fewshot_jax.data.image_set import ImageSet
 from fewshot_jax.data.images import SUFFIXES, pixel_format, read_pixels
+from fewshot_jax.data.tables import TABLE_SUFFIXES, read_table
 from fewshot_jax.errors import UserError
 from fewshot_jax.threads import map_ahead
 
@@ -45,8 +46,13 @@ def expand_images(paths: Iterable[Path]) -> list[Path]:
 
 
 def class_files(folder: Path) -> dict[str, list[Path]]:
+    if folder.is_file() and folder.suffix.lower() in TABLE_SUFFIXES:
+        listed: dict[str, list[Path]] = {}
+        for row in read_table(folder):
+            listed.setdefault(row.label, []).append(row.path)
+        return dict(sorted(listed.items()))
     if not folder.is_dir():
-        raise UserError(f"{folder} is not a folder.")
+        raise UserError(f"{folder} is not a folder of classes or a CSV file.")
     entries = sorted(entry for entry in folder.iterdir() if not is_clutter(entry.name))
     classes: dict[str, list[Path]] = {}
     for subfolder in filter(Path.is_dir, entries):

@@ -2,9 +2,10 @@
 
 import io
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pillow_heif
@@ -19,6 +20,7 @@ from fewshot_jax.errors import UserError
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
 Pixels = UInt8[np.ndarray, "size size channels"]
 
+READER_VERSION = 1
 LARGEST_PIXEL_COUNT = 200_000_000
 _NEUTRAL = (124, 116, 104)  # The mean colour of ImageNet, which DINOv2 reads as zero.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "HEIF")
@@ -61,6 +63,16 @@ def read_image(
         raise UserError(f"{name} is not an image, or is damaged.") from None
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         raise UserError(f"{name} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
+
+
+@contextmanager
+def opened(source: ImageLike | BinaryIO, at_least: int | None = None, name: str = "") -> Iterator[Image.Image]:
+    yield read_image(source, at_least, name)
+
+
+def as_array(array: Any) -> np.ndarray:
+    """A NumPy array from any library's, also from a PyTorch tensor that is on a GPU or tracks gradients."""
+    return np.asarray(array.detach().cpu() if hasattr(array, "detach") else array)
 
 
 def read_pixels(source: ImageLike | BinaryIO, config: DataConfig, name: str = "") -> Pixels:

@@ -1,0 +1,151 @@
+"""A CSV file of paths and labels, as spreadsheets save it and as benchmarks ship it."""
+
+import csv
+import io
+import itertools
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import charset_normalizer
+
+from fewshot_jax.data.images import SUFFIXES
+from fewshot_jax.errors import UserError
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+LARGEST_TABLE_BYTES = 500 * 10**6
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # Those that Excel, Numbers and Sheets write.
+_DELIMITERS = "\t;,|"
+_SAMPLED_ROWS = 200
+_PATH_HEADINGS = ("path", "filepath", "imagepath", "file", "filename", "image", "photo")
+_LABEL_HEADINGS = ("label", "labels", "labelname", "classname", "class", "category")
+_PART_HEADINGS = ("split", "set", "subset", "part", "partition")
+
+Line = tuple[int, list[str]]  # Its number in the file, and its cells.
+
+
+class LabelledFile(NamedTuple):
+    """An image file with its label and, where the data comes divided, the name of its part."""
+
+    path: Path
+    label: str
+    part: str = ""
+
+
+def read_table(table: Path) -> list[LabelledFile]:
+    """The rows of a CSV file of paths and labels.
+
+    Args:
+        table: the file. Its paths are absolute, or start from its folder or from `images/` there.
+
+    Returns:
+        A row for each image, in the file's order. Labels stay text.
+
+    Raises:
+        UserError: with the line, for a missing image or label, or if the label's column is in doubt.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     Path(folder, "a.png").touch()
+        ...     _ = Path(folder, "labels.csv").write_text("Label;Photo\\n007;a.png\\n")
+        ...     [(row.path.name, row.label) for row in read_table(Path(folder, "labels.csv"))]
+        [('a.png', '007')]
+    """
+    lines = _lines(table)
+    first = next((index for index, (_, cells) in enumerate(lines) if any(map(_names_image, cells))), None)
+    if first is None:
+        raise UserError(f"{table} names no images: it needs a column of paths, such as a/1.jpg, and one of labels.")
+    # Titles may stand above the headings, and a line of units or dashes below them.
+    above = [[re.sub(r"[\W_]", "", cell).lower() for cell in cells] for _, cells in lines[:first]]
+    headings = next((cells for cells in reversed(above) if set(cells) & set(_LABEL_HEADINGS + _PATH_HEADINGS)), [])
+    lines = [line for line in lines[first:] if line[1] != (lines[above.index(headings)][1] if headings else None)]
+    path, label, part = _columns(table, headings, lines)
+    width = max(len(headings), len(lines[0][1]))
+
+    rows = []
+    for number, cells in lines:
+        where = f"{table}, line {number}"
+        if any(cells[width:]):
+            raise UserError(f"{where} has more than {width} cells. Put quotes around a path or label with a comma.")
+        cells = cells + [""] * (width - len(cells))
+        if not cells[path]:
+            raise UserError(f"{where} has no path. Fill it in, or delete the line.")
+        file = locate(cells[path], table.parent, where)
+        if not cells[label]:
+            raise UserError(f"{where}: {cells[path]} has no label. Fill it in, or delete the line.")
+        rows.append(LabelledFile(file, unicodedata.normalize("NFC", cells[label]), "" if part is None else cells[part]))
+    return rows
+
+
+def read_text(file: Path) -> str:
+    """The text of a list or table, in any encoding that spreadsheets write."""
+    if file.stat().st_size > LARGEST_TABLE_BYTES:
+        raise UserError(f"{file} is past the limit of {LARGEST_TABLE_BYTES // 10**6} MB for a list of images.")
+    text = charset_normalizer.from_bytes(file.read_bytes(), cp_isolation=_ENCODINGS).best()
+    if text is None:
+        raise UserError(f"{file} is not text in a known encoding. Save it as 'CSV UTF-8'.")
+    return str(text)
+
+
+def locate(written: str, folder: Path, where: str) -> Path:
+    """The file that a list in `folder` means, though it was written on Windows or macOS."""
+    portable = written.replace("\\", "/")
+    spellings = [written, *(unicodedata.normalize(form, portable) for form in ("NFC", "NFD"))]
+    for start in (folder, folder / "images"):
+        for spelling in spellings:
+            if os.path.isfile(file := start / os.path.expanduser(spelling)):  # noqa: PTH111, PTH113 (These never raise.)
+                return file
+    raise UserError(f"{where}: there is no file {folder / portable}. Paths start from the folder of the list.")
+
+
+def _names_image(cell: str) -> bool:
+    return "." + cell.rpartition(".")[2].lower() in SUFFIXES and "." in cell
+
+
+def _lines(table: Path) -> list[Line]:
+    """The lines that hold something, split at the delimiter that best sets an image's path apart."""
+    text = read_text(table)
+
+    def split(delimiter: str) -> Iterator[Line]:
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield reader.line_num, cells
+
+    def merit(delimiter: str) -> tuple[int, int]:
+        rows = [cells for _, cells in itertools.islice(split(delimiter), _SAMPLED_ROWS) if len(cells) > 1]
+        return sum(any(map(_names_image, cells)) for cells in rows), len(rows)
+
+    try:
+        return list(split(max(_DELIMITERS, key=merit)))
+    except csv.Error as error:
+        raise UserError(f"{table} is not a CSV file ({error}).") from None
+
+
+def _columns(table: Path, headings: list[str], lines: list[Line]) -> tuple[int, int, int | None]:
+    """Where the path, the label and the part are."""
+
+    def headed(names: tuple[str, ...], among: list[int]) -> int | None:
+        found = (index for name in names for index in among if headings[index : index + 1] == [name])
+        return next(found, None)
+
+    first = lines[0][1]
+    images = [index for index, cell in enumerate(first) if _names_image(cell)]
+    path = headed(_PATH_HEADINGS, images)
+    path = images[0] if path is None else path
+    filled = {index for _, cells in lines for index, cell in enumerate(cells[: max(len(first), len(headings))]) if cell}
+    others = sorted(filled - set(images))
+    part = headed(_PART_HEADINGS, others)
+    others = [index for index in others if index != part]
+    if (label := headed(_LABEL_HEADINGS, list(range(len(headings))))) is None:
+        if len(others) != 1:
+            raise UserError(
+                f"{table} has {len(others)} columns that could hold the labels. It needs one, or a first line of"
+                " headings that calls one 'label'."
+            )
+        label = others[0]
+    return path, label, part
