@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from fewshot_jax.errors import Interrupted, TrainingError, UserError
+from fewshot_jax.files import cache_folder, expand_path
 
 
 def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
@@ -19,7 +20,7 @@ def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
 
 def user_path(text: str) -> Path:
     """The shell leaves ~ as it is in --workdir=~/runs."""
-    return Path(text).expanduser()
+    return expand_path(text)
 
 
 def positive(text: str) -> int:
@@ -30,6 +31,12 @@ def positive(text: str) -> int:
 
 def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
     parser.add_argument("overrides", nargs="*", default=[], metavar="key=value", help=f"settings, as in {example}")
+
+
+def add_overwrite(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--overwrite", action="store_true", help="also replace files that are not this command's earlier output"
+    )
 
 
 def run(
@@ -66,8 +73,6 @@ def prepare_process() -> None:
             ctypes.CDLL(None).mallopt(parameter, value)
 
     import jax
-
-    from fewshot_jax.files import cache_folder
 
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))

@@ -9,17 +9,19 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fewshot_jax.files import replacing
+from fewshot_jax.storage.outputs import writing
 
 
 @contextmanager
-def panels(path: Path, rows: int, columns: int, size: tuple[float, float] = (4.2, 3.2)) -> Iterator[np.ndarray]:
+def panels(
+    path: Path, rows: int, columns: int, size: tuple[float, float] = (4.2, 3.2), overwrite: bool = False
+) -> Iterator[np.ndarray]:
     """A [rows, columns] grid of axes, each of `size` inches, saved to `path` as a PNG at the end."""
     # Class and file names are users' text: a '$' in one must not start a formula.
     with matplotlib.rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}):
         figure = Figure((columns * size[0], rows * size[1]), layout="constrained")
         yield figure.subplots(rows, columns, squeeze=False)
-        with replacing(path) as stream:
+        with writing(path, "plot", overwrite) as stream:
             figure.savefig(stream, format="png", dpi=110)
 
 

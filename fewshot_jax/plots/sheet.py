@@ -8,7 +8,7 @@ from typing import NamedTuple
 import matplotlib
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from fewshot_jax.files import replacing
+from fewshot_jax.storage.outputs import writing
 
 TILE = 160
 MOST_CELLS = 1000
@@ -25,7 +25,7 @@ def thumbnail(image: Image.Image) -> Image.Image:
     return ImageOps.pad(image.convert("RGB"), (TILE, TILE), color="white")
 
 
-def save_sheet(path: Path, cells: Sequence[Cell]) -> None:
+def save_sheet(path: Path, cells: Sequence[Cell], overwrite: bool = False) -> None:
     tiles = len(cells[0].pictures)
     columns = min(_TILES_IN_A_ROW // tiles, len(cells))
     width, height = tiles * TILE + _GAP, TILE + _CAPTION + _GAP
@@ -37,5 +37,5 @@ def save_sheet(path: Path, cells: Sequence[Cell]) -> None:
             patch.paste(picture, (position * TILE, 0))
         ImageDraw.Draw(patch).text((0, TILE + 1), cell.caption, "firebrick" if cell.alarming else "black", font)
         sheet.paste(patch, (index % columns * width + _GAP // 2, index // columns * height + _GAP // 2))
-    with replacing(path) as stream:
+    with writing(path, "sheet", overwrite) as stream:
         sheet.save(stream, Image.registered_extensions()[path.suffix.lower()])
