@@ -1,0 +1,81 @@
+"""What ridge regression, linear discriminant analysis and logistic regression share."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+import jax.scipy.linalg
+from jaxtyping import Array, Float
+
+from fewshot_jax.heads.base import PADDING, Logits, class_counts
+from fewshot_jax.heads.normalizing import Centre, Examples, NormalizingHead, Present, mean_of_classes
+from fewshot_jax.losses.distances import Embeddings, similarities, squared_norms
+from fewshot_jax.losses.episodic import Labels, Scalar
+
+Weights = Float[Array, "ways features"]
+Biases = Float[Array, "ways"]
+
+# Examples that differ by less than this share of their squared length differ only by rounding.
+_LEAST_VARIANCE = 1e-10
+
+
+class Linear(NamedTuple):
+    centre: Centre
+    weights: Weights
+    biases: Biases
+
+
+class LinearHead(NormalizingHead):
+    """A head whose logits are one matrix product. A subclass defines `solve`.
+
+    Example:
+        >>> class Means(LinearHead):
+        ...     def solve(self, examples):
+        ...         return examples.means, jnp.zeros(len(examples.means))
+        >>> Means().logits(Means().fit(jnp.eye(2), jnp.arange(2), 2), jnp.array([[0.0, 3.0]])).round().tolist()
+        [[-1.0, 1.0]]
+    """
+
+    @nn.nowrap
+    def solve(self, examples: Examples) -> tuple[Weights, Biases]:
+        """The classifier for examples with a mean of 0 and a mean squared length of 1, as `balance` weighs them."""
+        raise TypeError(f"{type(self).__name__} must define solve.")
+
+    def fit(self, features: Embeddings, labels: Labels, ways: int, train: bool = False) -> Linear:
+        examples = self.examples(features, labels, ways)
+        mean = mean_of_classes(examples.means, examples.present)[None]
+        centred = jnp.where((labels == PADDING)[:, None], 0, examples.features - mean)
+        importance = balance(labels, ways)
+        variance = (importance * squared_norms(centred)).sum() / importance.sum().clip(1)
+        spread = jnp.sqrt(variance + _LEAST_VARIANCE * squared_norms(mean[0]) + 1e-20)
+        means = jnp.where(examples.present[:, None], examples.means - mean, 0)
+        weights, biases = self.solve(examples._replace(features=centred / spread, means=means / spread))
+        weights = weights / spread
+        return Linear(examples.centre, weights, biases - similarities(mean, weights)[0])
+
+    def logits(self, state: Linear, queries: Embeddings, train: bool = False) -> Logits:
+        return similarities(self.normalized(queries, state.centre), state.weights) + state.biases[None]
+
+
+def balance(labels: Labels, ways: int) -> Float[Array, "examples"]:
+    """Each example's importance: 1 on average, the same in total for each class, and 0 for the padding.
+
+    How many photos of a class someone had at hand says little about how often it will come up.
+    """
+    counts = class_counts(labels, ways)
+    mean_count = counts.sum() / (counts > 0).sum().clip(1)
+    return jnp.where(labels == PADDING, 0, mean_count / counts.clip(1)[labels])
+
+
+def solve_penalized(vectors: Embeddings, penalty: Scalar, targets: Float[Array, "ways batch"]) -> Array:
+    """`targets` times the inverse of (the vectors' products with each other + `penalty` × the identity)."""
+    products = similarities(vectors, vectors)
+    # Under this, rounding can leave the matrix without a Cholesky factor.
+    penalty = jnp.maximum(penalty, 1e-6 * jnp.trace(products))
+    return jax.scipy.linalg.solve(products + penalty * jnp.eye(len(products)), targets.T, assume_a="pos").T
+
+
+def sharpness(weights: Weights, means: Float[Array, "ways features"], present: Present) -> Scalar:
+    ways = present.sum().clip(2)
+    lead = (weights * means).sum() / (ways - 1)
+    return 1 / lead.clip(1e-6)

@@ -1,0 +1,54 @@
+"""Ridge regression, the head of R2D2 (Bertinetto, Henriques, Torr and Vedaldi 2019)."""
+
+import math
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from pydantic import PositiveFloat
+
+from fewshot_jax.heads.linear import Biases, LinearHead, Weights, balance, sharpness, solve_penalized
+from fewshot_jax.heads.normalizing import Examples
+from fewshot_jax.losses.distances import similarities
+
+
+class RidgeHead(LinearHead):
+    """Regresses one-hot labels on the features, in closed form, so that an encoder can be trained through it.
+
+    Training starts from the three settings and learns them.
+
+    Attributes:
+        penalty: on the squared weights, for features whose variances sum to 1.
+        scale: multiplies the logits. It changes the probabilities, and no prediction.
+        bias: is added to every logit, which matters only to a loss that is not a softmax.
+
+    Example:
+        >>> def classify(head, queries):
+        ...     return head.logits(head.fit(jnp.eye(3), jnp.arange(3), 3), queries).argmax(1)
+        >>> RidgeHead().init_with_output(jax.random.key(0), jnp.array([[0.0, 5.0, 1.0]]), method=classify)[0].tolist()
+        [1]
+    """
+
+    penalty: PositiveFloat = 0.3
+    scale: PositiveFloat = 5.0
+    bias: float = 0.0
+
+    def setup(self) -> None:
+        # Logarithms stay positive, and change in proportion at any learning rate.
+        self.log_penalty = self.param("log_penalty", nn.initializers.constant(math.log(self.penalty)), ())
+        self.log_scale = self.param("log_scale", nn.initializers.constant(math.log(self.scale)), ())
+        self.learned_bias = self.param("bias", nn.initializers.constant(self.bias), ())
+
+    def solve(self, examples: Examples) -> tuple[Weights, Biases]:
+        ways, penalty = len(examples.present), jnp.exp(self.log_penalty)
+        importance = balance(examples.labels, ways)
+        roots = jnp.sqrt(importance)
+        rows = examples.features * roots[:, None]
+        if len(rows) <= rows.shape[1]:
+            targets = jax.nn.one_hot(examples.labels, ways, axis=0) * roots[None]
+            weights = similarities(solve_penalized(rows, penalty, targets), rows.T)
+        else:
+            # The features' products with one-hot targets are the class means, but for a factor that `sharpness` undoes.
+            weights = solve_penalized(rows.T, penalty, examples.means)
+        factor = jnp.exp(self.log_scale) * sharpness(weights, examples.means, examples.present)
+        return factor * weights, jnp.full(ways, self.learned_bias)
