@@ -3,13 +3,12 @@
 import dataclasses
 import io
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool
-from PIL import Image, ImageOps
+from PIL import Image
 
 from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.console import track
@@ -17,6 +16,7 @@ from fewshot_jax.data.cache import Classes, cached_image_set, stamp
 from fewshot_jax.data.downloads import files_of, obtain, read_archive
 from fewshot_jax.data.image_set import ImageSet, Splits, shuffled_order, split_by_share, split_classes
 from fewshot_jax.data.images import SUFFIXES, read_image, to_pixels
+from fewshot_jax.data.masks import VOID, read_mask
 from fewshot_jax.errors import UserError
 
 ICOSEG = "icoseg"
@@ -53,7 +53,7 @@ class MaskedSet(ImageSet):
     mask_files: Sequence[bytes] = ()  # For each row, so that scores are taken at the mask's own size.
 
     def mask(self, row: int) -> Bool[np.ndarray, "height width"]:
-        return _read_mask(self.mask_files[row])
+        return read_mask(self.mask_files[row]).objects
 
 
 class _Photo(NamedTuple):
@@ -76,29 +76,22 @@ def load_groups(config: DataConfig, ways: int) -> Splits:
 
     def with_mask(photo: _Photo) -> np.ndarray:
         image = read_image(io.BytesIO(members[photo.image]), name=f"{location / photo.image}")
-        mask = Image.fromarray(_read_mask(members[photo.mask], f"{location / photo.mask}"))
-        if mask.size != image.size:
-            sizes = ["{}×{}".format(*each.size) for each in (mask, image)]
-            raise UserError(f"The mask {location / photo.mask} is {sizes[0]}, but its photo is {sizes[1]}.")
-        coverage = mask.convert("L").resize((config.size, config.size), Image.Resampling.BOX)
+        mask = read_mask(members[photo.mask], f"{location / photo.mask}")
+        mask.check_fits(image.size, f"{location / photo.mask}")
+        levels = np.where(mask.labels == VOID, np.uint8(128), np.uint8(255) * mask.objects)
+        coverage = Image.fromarray(levels).resize((config.size, config.size), Image.Resampling.BOX)
         return np.dstack([to_pixels(image, config.size, 3), np.asarray(coverage)])
 
     def decode() -> Classes:
         return ((name, map(with_mask, group)) for name, group in track(groups.items(), len(groups), "Reading groups"))
 
-    images = cached_image_set([location, config.size, "masks"], stamp(files_of(location)), decode)
-    everything = MaskedSet(**vars(images), mask_files=[members[photo.mask] for photo in photos])
-    return _split(everything, config, ways)
-
-
-def _read_mask(content: bytes, name: str = "") -> Bool[np.ndarray, "height width"]:
-    """1-bit, 0 and 1, or 0 and 255. In a palette, as annotation tools write, any index but 0."""
-    # A file that cannot be opened is left to the image reader, which names the cause.
-    with suppress(OSError, Image.DecompressionBombError), Image.open(io.BytesIO(content)) as image:
-        if image.mode.startswith("I") or (image.mode == "P" and not any((image.getpalette() or [])[:3])):
-            return np.asarray(ImageOps.exif_transpose(image)) > 0
-    values = np.asarray(read_image(io.BytesIO(content), name=name, ground="black").convert("L"))
-    return values > values.max() / 2
+    images = cached_image_set([location, config.size, "label masks"], stamp(files_of(location)), decode)
+    mask_files = [members[photo.mask] for group in groups.values() for photo in group]
+    everything = MaskedSet(**vars(images), mask_files=mask_files)
+    splits = _split(everything, config, ways)
+    if config.images_per_class:
+        return dataclasses.replace(splits, train=splits.train.part(0, config.images_per_class))
+    return splits
 
 
 def _pair_up(location: Path, paths: list[PurePosixPath], is_icoseg: bool) -> dict[str, list[_Photo]]:
