@@ -2,7 +2,6 @@
 
 import io
 import os
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from scipy import ndimage
 
 from fewshot_jax.data.images import ImageLike, describe, read_image
 from fewshot_jax.errors import UserError
+from fewshot_jax.files import expand_path
 
 VOID = -1
 Labels = Int[np.ndarray, "height width"]
@@ -83,7 +83,7 @@ def _stored_values(source: ImageLike | bytes, name: str) -> tuple[np.ndarray, tu
     if isinstance(source, Image.Image):
         return _image_values(source)
     if isinstance(source, bytes | str | os.PathLike):
-        file = io.BytesIO(source) if isinstance(source, bytes) else Path(source).expanduser()
+        file = io.BytesIO(source) if isinstance(source, bytes) else expand_path(source)
         read_image(file, 1, name)  # It names the cause if the file is no image, is damaged or is too large.
         with Image.open(file) as image:
             return _image_values(image)
