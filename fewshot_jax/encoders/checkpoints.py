@@ -1,107 +1,133 @@
-"""Reading a DINOv2 checkpoint of the Hugging Face hub, or a folder in that layout, without PyTorch."""
+"""Reading a checkpoint of DINOv2, SigLIP 2 or CLIP in the layout of transformers, without PyTorch."""
 
+import contextlib
 import dataclasses
 import functools
-import json
+import hashlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import load_file
 
+from fewshot_jax.console import printable
 from fewshot_jax.data.cache import digest, stamp
-from fewshot_jax.encoders.transformer import PATCH, Dinov2
+from fewshot_jax.encoders.base import Variables
+from fewshot_jax.encoders.families import FAMILIES, TOKEN_TABLE, Family
+from fewshot_jax.encoders.hub import CONFIG_FILE, PINNED, Source, find_source, read_json, required_file, weight_files
+from fewshot_jax.encoders.tensors import Tensors
+from fewshot_jax.encoders.text import TextTower
+from fewshot_jax.encoders.vision import VisionTower
 from fewshot_jax.errors import UserError
-from fewshot_jax.models.network import Variables
 
-HUB_NAMES = ("dinov2-small", "dinov2-base", "dinov2-large", "dinov2-giant")
-_FILES = ("config.json", "model.safetensors")
+HUB_NAMES = tuple(PINNED)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Backbone:
-    module: Dinov2
+class Checkpoint:
+    """A vision tower with its weights.
+
+    Attributes:
+        fingerprint: tells two sets of weights apart, wherever their files are.
+        has_text: whether `load_text_tower` finds one.
+    """
+
+    module: VisionTower
     variables: Variables
-    fingerprint: str  # Tells two sets of weights apart, wherever their files are.
+    fingerprint: str
+    full_fingerprint: str
+    has_text: bool
+    source: Source
+
+
+def load_checkpoint(name: str) -> Checkpoint:
+    """The vision tower of a checkpoint. It is read again only if its files have changed.
+
+    Args:
+        name: a folder, a name such as `dinov2-small`, or `owner/repository[@revision]` on the Hugging Face hub.
+
+    Returns:
+        The tower, and its weights in float32 on the default device.
+
+    Example:
+        >>> load_checkpoint("/no/such/folder")  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        fewshot_jax.errors.UserError: There is no checkpoint in /no/such/folder...
+    """
+    source = find_source(name)
+    _family(source)  # Another kind of model is refused before its weights are downloaded.
+    files = weight_files(source)
+    return _read(source, files, stamp([required_file(source, CONFIG_FILE), *files]))
+
+
+load_backbone = load_checkpoint
 
 
 def resolve_backbone(name: str) -> str:
     """A folder as an absolute path, so that a stored model finds it again from anywhere."""
     folder = Path(name).expanduser()
-    return str(folder.resolve()) if (folder / _FILES[0]).is_file() else name
+    return str(folder.resolve()) if (folder / CONFIG_FILE).is_file() else name
 
 
-def load_backbone(name: str) -> Backbone:
-    files = _locate(name)
-    return _read(*files, stamp(files))
+def load_text_tower(source: Source) -> tuple[TextTower, Variables, Tensors]:
+    """The tower and its weights, which are not kept, and the tensors among which its `TOKEN_TABLE` lies unread."""
+    family, config = _family(source)
+    with _reading(source):
+        tensors = Tensors.open(weight_files(source)).beside(TOKEN_TABLE)
+        if not (family.text and tensors):
+            raise UserError(f"The checkpoint {source} has no text tower.")
+        module, params = family.text(tensors, config)
+        return module, jax.device_put({"params": params}), tensors
 
 
-def _locate(name: str) -> tuple[Path, Path]:
-    if (folder := Path(name).expanduser()).is_dir() and (folder / _FILES[0]).is_file():
-        return folder / _FILES[0], folder / _FILES[1]
+@functools.lru_cache(maxsize=4)
+def _read(source: Source, files: tuple[Path, ...], _stamp: str) -> Checkpoint:
+    family, config = _family(source)
+    with _reading(source):
+        tensors = Tensors.open(files).beside(family.landmark)
+        if tensors is None:
+            raise KeyError(family.landmark)
+        module, params = family.vision(tensors, config, source)
+        variables = jax.device_put({"params": params})
+        sampled, whole = _fingerprints(tensors, module, params)
+        has_text = bool(family.text and tensors.beside(TOKEN_TABLE))
+    return Checkpoint(module, variables, sampled, f"{sampled}-{whole}", has_text, source)
 
-    import huggingface_hub as hub
 
-    repository = f"facebook/{name}" if name in HUB_NAMES else name
-    try:
-        # The local copy comes first: asking the hub costs a second, and the weights must not drift.
-        cached = (hub.try_to_load_from_cache(repository, file) for file in _FILES)
-        config, weights = (
-            Path(path if isinstance(path, str) else hub.hf_hub_download(repository, file))
-            for file, path in zip(_FILES, cached, strict=True)
-        )
-    except Exception as error:  # The hub's client lets its HTTP library's own exceptions through.
+def _fingerprints(tensors: Tensors, module: VisionTower, params: Variables) -> tuple[str, str]:
+    """Of the start of each tensor, as formats 1 and 2 stored it, and of all that the features depend on."""
+    samples, hasher = [], hashlib.sha256()
+    for name in tensors.names():
+        values = tensors.as_stored(name).ravel()
+        samples.append(values[:64].tobytes())
+        hasher.update(values.view(np.uint8).data)
+    if module.projection:  # CLIP keeps it outside its tower.
+        hasher.update(params["project"]["kernel"].tobytes())
+    layout, embedding = module.layout, module.embedding
+    settings = layout.depth, layout.heads, layout.activation, layout.epsilon, embedding.mean, embedding.deviation
+    return digest(samples), digest([hasher.hexdigest(), *settings])
+
+
+def _family(source: Source) -> tuple[Family, dict[str, Any]]:
+    config = read_json(source, CONFIG_FILE)
+    kind = str(config.get("model_type"))
+    if kind not in FAMILIES:
         raise UserError(
-            f"{name} is not a folder with a DINOv2 checkpoint, and could not be fetched from the Hugging Face hub"
-            f" ({type(error).__name__}). Offline, give the folder that holds its {' and '.join(_FILES)}."
-        ) from None
-    return config, weights
+            f"{source} holds a model of the type {printable(kind)}, and not DINOv2, CLIP or a SigLIP of fixed size."
+        )
+    return FAMILIES[kind], config
 
 
-@functools.lru_cache(maxsize=1)
-def _read(config_file: Path, weights_file: Path, _stamp: str) -> Backbone:
+@contextlib.contextmanager
+def _reading(source: Source) -> Iterator[None]:
     try:
-        config, tensors = json.loads(config_file.read_bytes()), load_file(weights_file)
-        if config.get("model_type") != "dinov2" or config["patch_size"] != PATCH:
-            raise UserError(f"{config_file.parent} holds a {config.get('model_type')} model, not DINOv2.")
-        depth, gated = config["num_hidden_layers"], config.get("use_swiglu_ffn", False)
-        params = _convert({name: np.asarray(array, np.float32) for name, array in tensors.items()}, depth, gated)
-    except (SafetensorError, json.JSONDecodeError, KeyError) as error:
-        raise UserError(f"The checkpoint in {config_file.parent} is damaged or incomplete ({error}).") from None
-    hidden, grid = len(params["block0"]["up"]["bias"]), len(params["positions"])
-    module = Dinov2(config["hidden_size"], depth, config["num_attention_heads"], hidden, gated, grid)
-    fingerprint = digest(tensors[name].ravel()[:64].tobytes() for name in sorted(tensors))
-    return Backbone(module, jax.device_put({"params": params}), fingerprint)
-
-
-def _convert(tensors: dict[str, np.ndarray], depth: int, gated: bool) -> dict[str, Any]:
-    def dense(name: str, scale: np.ndarray | float = 1.0) -> dict[str, np.ndarray]:
-        return {"kernel": tensors[f"{name}.weight"].T * scale, "bias": tensors[f"{name}.bias"] * scale}
-
-    def norm(name: str) -> dict[str, np.ndarray]:
-        return {"scale": tensors[f"{name}.weight"], "bias": tensors[f"{name}.bias"]}
-
-    def block(name: str) -> dict[str, Any]:
-        up, down = ("weights_in", "weights_out") if gated else ("fc1", "fc2")
-        return {
-            **{part: norm(f"{name}.{part}") for part in ("norm1", "norm2")},
-            **{part: dense(f"{name}.attention.attention.{part}") for part in ("query", "key", "value")},
-            "out": dense(f"{name}.attention.output.dense", tensors[f"{name}.layer_scale1.lambda1"]),
-            "up": dense(f"{name}.mlp.{up}"),
-            "down": dense(f"{name}.mlp.{down}", tensors[f"{name}.layer_scale2.lambda1"]),
-        }
-
-    positions, projection = tensors["embeddings.position_embeddings"][0], "embeddings.patch_embeddings.projection"
-    width, grid = positions.shape[1], round((len(positions) - 1) ** 0.5)
-    return {
-        "patches": {
-            "kernel": tensors[f"{projection}.weight"].transpose(2, 3, 1, 0).reshape(-1, width),
-            "bias": tensors[f"{projection}.bias"],
-        },
-        "class_token": tensors["embeddings.cls_token"][0, 0] + positions[0],
-        "positions": positions[1:].reshape(grid, grid, width),
-        "norm": norm("layernorm"),
-        **{f"block{index}": block(f"encoder.layer.{index}") for index in range(depth)},
-    }
+        with jax.ensure_compile_time_eval():  # The weights are real arrays even if a traced module asks first.
+            yield
+    except UserError:
+        raise
+    except KeyError as error:
+        raise UserError(f"The checkpoint {source} is damaged or incomplete: it has no {error}.") from None
+    except (SafetensorError, ValueError, TypeError) as error:
+        raise UserError(f"The checkpoint {source} is damaged or incomplete ({error}).") from None

@@ -1,0 +1,150 @@
+"""The vision tower of DINOv2 (Oquab et al. 2023), with registers (Darcet et al. 2024), SigLIP 2 and CLIP."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Shaped
+
+from fewshot_jax.encoders.transformer import AttentionPool, Layout, Tokens, TransformerBlock, Weights
+
+Pixels = Shaped[Array, "batch height width 3"]  # From 0 to 255.
+Summary = Float[Array, "batch features"]
+Patches = Float[Array, "batch rows columns width"]
+Colour = tuple[float, float, float]
+
+
+class View(NamedTuple):
+    """What a tower sees in each image, whatever its family."""
+
+    summary: Summary
+    patches: Patches
+    attention: Float[Array, "batch heads rows columns"]  # Where the summary looked last.
+    layers: tuple[Patches, ...]  # The patches after the blocks that were asked for.
+
+
+class PatchEmbedding(nn.Module):
+    """From pixels to tokens: any class token and registers, and then the patches, row by row.
+
+    Attributes:
+        patch: a patch's side in pixels. Pixels that fill no whole patch are left out.
+        grid: the patches along a side of the images that it was trained on.
+        leading: how many tokens come before the patches.
+        antialias: whether the positions are smoothed when they are fitted to another grid.
+        norm_epsilon: that of a norm before the first block, if there is one.
+    """
+
+    width: int
+    patch: int
+    grid: int
+    leading: int
+    mean: Colour
+    deviation: Colour
+    antialias: bool = False
+    norm_epsilon: float | None = None
+
+    @nn.compact
+    def __call__(self, pixels: Pixels) -> Tokens:
+        batch, rows, columns = len(pixels), pixels.shape[1] // self.patch, pixels.shape[2] // self.patch
+        mean, deviation = np.array([self.mean, self.deviation], np.float32).reshape(2, 1, 1, 1, 3)
+        normal = (pixels[:, : rows * self.patch, : columns * self.patch] / 255 - mean) / deviation
+        patches = normal.reshape(batch, rows, self.patch, columns, self.patch * 3).swapaxes(2, 3)
+        tokens = nn.Dense(self.width, name="patches")(patches.reshape(batch, rows * columns, -1))
+
+        positions = self.param("positions", nn.initializers.zeros, (self.grid, self.grid, self.width))
+        if self.antialias:
+            positions = jax.image.resize(positions, (rows, columns, self.width), "bicubic")
+        elif (rows, columns) != (self.grid, self.grid):
+            positions = jnp.einsum("ih,jw,hwc->ijc", _bicubic(self.grid, rows), _bicubic(self.grid, columns), positions)
+        tokens += positions.reshape(1, -1, self.width)
+
+        if self.leading:
+            leading = self.param("leading", nn.initializers.zeros, (self.leading, self.width))
+            tokens = jnp.concatenate([jnp.broadcast_to(leading, (batch, *leading.shape)), tokens], 1)
+        return nn.LayerNorm(self.norm_epsilon, name="norm")(tokens) if self.norm_epsilon else tokens
+
+
+class VisionTower(nn.Module):
+    """A vision transformer. Its summary is the class token or, where there is none, an attention pool.
+
+    Attributes:
+        projection: the width that the summary is projected to, if it is.
+    """
+
+    layout: Layout
+    embedding: PatchEmbedding
+    projection: int | None = None
+
+    @property
+    def patch(self) -> int:
+        return self.embedding.patch
+
+    @property
+    def summary_width(self) -> int:
+        return self.projection or self.layout.width
+
+    def setup(self) -> None:
+        self.blocks = [TransformerBlock(self.layout) for _ in range(self.layout.depth)]
+        self.norm = nn.LayerNorm(self.layout.epsilon)
+        self.pool = None if self.embedding.leading else AttentionPool(self.layout)
+        self.project = nn.Dense(self.projection, use_bias=False) if self.projection else None
+
+    def __call__(self, pixels: Pixels, class_token_only: bool = False) -> tuple[Tokens, Array]:
+        view = self.describe(pixels)
+        patches = view.patches.reshape(len(pixels), -1, self.layout.width)
+        tokens = view.summary[:, None] if class_token_only else jnp.concatenate([view.summary[:, None], patches], 1)
+        if class_token_only:
+            tokens = self.finish(self.embedding(pixels))[0][:, None]
+        return tokens, view.attention.reshape(*view.attention.shape[:2], -1)
+
+    def describe(self, pixels: Pixels, layers: Sequence[int] = ()) -> View:
+        """The summary and the patches, and the patches after each block in `layers`, which count from 1."""
+        grid = pixels.shape[1] // self.patch, pixels.shape[2] // self.patch
+        states, weights = self._run(self.embedding(pixels), 0, first_token_only=False)
+        summary, weights = self._summarise(states[-1], weights)
+
+        def patches(tokens: Tokens) -> Patches:
+            return self.normal_patches(tokens).reshape(len(pixels), *grid, -1)
+
+        attention = weights[:, :, 0, self.embedding.leading :].reshape(len(pixels), -1, *grid)
+        return View(summary, patches(states[-1]), attention, tuple(patches(states[layer]) for layer in layers))
+
+    def finish(self, tokens: Tokens, done: int = 0) -> tuple[Summary, list[Tokens]]:
+        """The summary of tokens that have passed `done` blocks, and what went into each later block.
+
+        Where the class token is the summary, this spares most of the last block.
+        """
+        states, weights = self._run(tokens, done, first_token_only=self.pool is None)
+        return self._summarise(states[-1], weights)[0], states[:-1]
+
+    def normal_patches(self, tokens: Tokens) -> Tokens:
+        """The patches alone, through the final norm."""
+        return self.norm(tokens[:, self.embedding.leading :])
+
+    def _run(self, tokens: Tokens, done: int, first_token_only: bool) -> tuple[list[Tokens], Weights]:
+        states = [tokens]
+        for block in self.blocks[done:]:
+            tokens, weights = block(tokens, first_token_only and block is self.blocks[-1])
+            states.append(tokens)
+        return states, weights
+
+    def _summarise(self, tokens: Tokens, weights: Weights) -> tuple[Summary, Weights]:
+        if self.pool:
+            summary, weights = self.pool(self.norm(tokens))
+        else:
+            summary = self.norm(tokens[:, :1])
+        return self.project(summary[:, 0]) if self.project else summary[:, 0], weights
+
+
+def _bicubic(old: int, new: int) -> Float[np.ndarray, "new old"]:
+    """Keys' kernel with a = -0.75 and repeated edges, as PyTorch has it without antialiasing. JAX's has a = -0.5."""
+    centres = (np.arange(new) + 0.5) * old / new - 0.5
+    taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
+    x, a = np.abs(taps - centres[:, None]), -0.75
+    weights = np.where(x <= 1, (a + 2) * x**3 - (a + 3) * x**2 + 1, a * (x**3 - 5 * x**2 + 8 * x - 4))
+    matrix = np.zeros((new, old), np.float32)
+    np.add.at(matrix, (np.arange(new)[:, None], taps.clip(0, old - 1)), weights)
+    return matrix
