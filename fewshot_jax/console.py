@@ -1,25 +1,38 @@
 """Progress and notes, on standard error."""
 
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from pathlib import PurePath
+from typing import Any, TypeVar
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, Task, TextColumn, TimeRemainingColumn
+from rich.text import Text
+
+from fewshot_jax.errors import printable
 
 Item = TypeVar("Item")
 
+
+class _PlainConsole(Console):
+    """Prints each string as one line of plain text, whatever names it quotes."""
+
+    def print(self, *objects: Any, **options: Any) -> None:
+        super().print(*(printable(each) if isinstance(each, str | PurePath) else each for each in objects), **options)
+
+
+class _Description(ProgressColumn):
+    def render(self, task: Task) -> Text:
+        return Text(printable(task.description), no_wrap=True)
+
+
 # Without markup, so that a file called "[bold].png" is printed as it is.
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-
-
-def printable(value: object) -> str:
-    """Users' text with control characters escaped, so that it cannot break a line or drive the terminal."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(value))
+console = _PlainConsole(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def progress_bar(visible: bool = True) -> Progress:
+    """A bar that shows only on a terminal or in a notebook, and vanishes when done."""
     return Progress(
-        TextColumn("{task.description}", markup=False),
+        _Description(),
         BarColumn(),
         MofNCompleteColumn(),
         TimeRemainingColumn(),
@@ -33,5 +46,6 @@ def progress_bar(visible: bool = True) -> Progress:
 
 
 def track(items: Iterable[Item], total: int, description: str) -> Iterator[Item]:
+    """Yields `items` under a progress bar."""
     with progress_bar() as bar:
         yield from bar.track(items, total=total, description=description)

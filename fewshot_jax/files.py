@@ -43,6 +43,16 @@ def cache_folder() -> Path:
     return expand_path(os.environ.get("FEWSHOT_JAX_CACHE") or user_cache_path("fewshot_jax"))
 
 
+def trim_folder(folder: Path, most_bytes: int) -> None:
+    """Deletes a cache's least recently used files until the rest fit in `most_bytes`."""
+    with suppress(OSError):  # There is no such folder, or another process is trimming it.
+        files = [(entry.stat(), Path(entry)) for entry in os.scandir(folder) if entry.is_file()]
+        for status, file in sorted(files, key=lambda each: max(each[0].st_atime, each[0].st_mtime), reverse=True):
+            most_bytes -= status.st_size
+            if most_bytes < 0:
+                file.unlink()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A stream that becomes `path` only when complete, so a kill or a full disk keeps the old file.
