@@ -9,7 +9,9 @@ import pytest
 from PIL import Image
 
 from fewshot_jax.encoders.checkpoints import load_checkpoint
-from fewshot_jax.encoders.hub import PINNED
+from fewshot_jax.encoders.hub import PINNED, find_source
+from fewshot_jax.encoders.texts import embed_texts
+from tests.checkpoints import WORDS, write_tokenizer
 
 pytestmark = pytest.mark.slow
 torch = pytest.importorskip("torch", reason="needs PyTorch")
@@ -102,6 +104,13 @@ def test_published_siglip():
     assert_close(view.summary, expected.pooler_output)
     assert_close(view.patches, expected.last_hidden_state)
 
+    texts, (repository, revision) = ["a photo of a Red Fox.", "rouille, 锈 " * 30], PINNED["siglip2-base"]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(repository, revision=revision)
+    options = {"padding": "max_length", "max_length": 64, "truncation": True, "return_tensors": "pt"}
+    with torch.no_grad():
+        expected = theirs.text_model(tokenizer([text.lower() for text in texts], **options).input_ids).pooler_output
+    assert_close(embed_texts(find_source("siglip2-base"), texts), torch.nn.functional.normalize(expected))
+
 
 def test_siglips_vision_tower_alone_at_another_size(tmp_path):
     theirs = saved_at_random(transformers.SiglipVisionModel, transformers.SiglipVisionConfig(**SMALL_VISION), tmp_path)
@@ -119,3 +128,14 @@ def test_clip(tmp_path, shape, colours):
         (tmp_path / "preprocessor_config.json").write_text(json.dumps(preprocessor))
     expected = theirs.vision_model(as_input(pixels, colours), interpolate_pos_encoding=True)
     assert_close(ours(tmp_path, pixels).summary, theirs.visual_projection(expected.pooler_output))
+
+
+def test_clips_text_tower(tmp_path):
+    text = SMALL | {"vocab_size": len(WORDS), "bos_token_id": 0, "eos_token_id": len(WORDS) - 1}
+    config = transformers.CLIPConfig(text_config=text, vision_config=SMALL_VISION, projection_dim=10)
+    theirs = saved_at_random(transformers.CLIPModel, config, tmp_path)
+    write_tokenizer(tmp_path)
+    for text in ("a photo of a red fox", "dog"):
+        tokens = torch.tensor([[WORDS.index(word) for word in f"<start> {text} <end>".split()]])
+        expected = torch.nn.functional.normalize(theirs.text_projection(theirs.text_model(tokens).pooler_output))
+        assert_close(embed_texts(find_source(str(tmp_path)), [text]), expected)

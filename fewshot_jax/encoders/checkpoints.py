@@ -18,7 +18,7 @@ from fewshot_jax.encoders.base import Variables
 from fewshot_jax.encoders.families import FAMILIES, TOKEN_TABLE, Family
 from fewshot_jax.encoders.hub import CONFIG_FILE, PINNED, Source, find_source, read_json, required_file, weight_files
 from fewshot_jax.encoders.tensors import Tensors
-from fewshot_jax.encoders.text import TextTower
+from fewshot_jax.encoders.text_tower import TextTower
 from fewshot_jax.encoders.vision import VisionTower
 from fewshot_jax.errors import UserError
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fewshot_jax.encoders.hub import Source, read_json
 from fewshot_jax.encoders.tensors import Tensors
-from fewshot_jax.encoders.text import TextTower
+from fewshot_jax.encoders.text_tower import TextTower
 from fewshot_jax.encoders.transformer import ACTIVATIONS, Layout
 from fewshot_jax.encoders.vision import PatchEmbedding, VisionTower
 from fewshot_jax.errors import UserError
