@@ -1,9 +1,11 @@
-"""Mapping a function over many items on all cores."""
+"""Mapping a function over many items on all cores, within a bound on memory."""
 
 import collections
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -12,7 +14,7 @@ Output = TypeVar("Output")
 
 def map_ahead(function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
     """`map` on a thread for each core, which runs only a few items ahead, so memory stays bounded."""
-    threads = min(os.cpu_count() or 1, 8)
+    threads = min(_usable_cores(), 8)
     with ThreadPoolExecutor(threads) as pool:
         pending: collections.deque[Future[Output]] = collections.deque()
         for index, item in enumerate(items):
@@ -22,3 +24,37 @@ def map_ahead(function: Callable[[Item], Output], items: Iterable[Item]) -> Iter
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
+
+
+def _usable_cores() -> int:
+    """A job on a cluster sees all of its node's cores, but may run on only a few."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Budget:
+    """Keeps the sum of what threads hold under `total`. One that needs more than the total waits to be alone."""
+
+    def __init__(self, total: int) -> None:
+        self._total = total
+        self._held: collections.Counter[int] = collections.Counter()  # By thread.
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def share(self) -> Iterator[Callable[[int], None]]:
+        """Gives a function that waits until there is room for an amount, which is then held until the block ends."""
+        thread, share = threading.get_ident(), 0
+
+        def reserve(amount: int) -> None:
+            nonlocal share
+            with self._changed:
+                if not self._held[thread]:  # Two threads that held some and waited for more would wait for ever.
+                    self._changed.wait_for(lambda: self._held.total() <= max(self._total - amount, 0))
+                self._held[thread] += amount - share
+                share = amount
+
+        try:
+            yield reserve
+        finally:
+            with self._changed:
+                self._held -= collections.Counter({thread: share})
+                self._changed.notify_all()

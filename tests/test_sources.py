@@ -18,11 +18,14 @@ from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.data import omniglot
 from fewshot_jax.data.downloads import obtain
 from fewshot_jax.data.fashion_mnist import CHECKSUMS
-from fewshot_jax.data.folder import load_folder
 from fewshot_jax.data.provenance import TrainedOn
 from fewshot_jax.data.sources import load_splits
 from fewshot_jax.errors import UserError
 from tests.helpers import pattern, write_classes
+
+
+def load_folder(config):
+    return load_splits(config, 2).all
 
 
 def zipped():

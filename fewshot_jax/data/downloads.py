@@ -1,6 +1,7 @@
 """Finding a dataset's files under $FEWSHOT_JAX_DATA or downloading them, and reading archives."""
 
 import os
+import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -10,11 +11,11 @@ from pathlib import Path, PurePosixPath
 import pooch
 
 from fewshot_jax.console import console
-from fewshot_jax.data.folder import is_clutter
+from fewshot_jax.data.listing import files_below, is_clutter
 from fewshot_jax.errors import UserError
 from fewshot_jax.files import cache_folder
 
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError)
+_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, OSError)
 
 
 def obtain(dataset: str, url: str, sha256: str | None) -> Path:
@@ -22,7 +23,7 @@ def obtain(dataset: str, url: str, sha256: str | None) -> Path:
     name = url.rpartition("/")[2]
     root = os.environ.get("FEWSHOT_JAX_DATA")
     own = Path(root or "$FEWSHOT_JAX_DATA").expanduser() / dataset / name
-    for candidate in (own, own.with_suffix("")) if root else ():
+    for candidate in (own, own.with_suffix(""), own.with_name(name.partition(".")[0])) if root else ():
         if candidate.exists():
             return candidate.resolve()
 
@@ -60,7 +61,7 @@ def reading(location: Path) -> Iterator[None]:
 
 def files_of(location: Path) -> list[Path]:
     """The files on disk that make up an archive, packed or unpacked."""
-    return sorted(each for each in location.rglob("*") if each.is_file()) if location.is_dir() else [location]
+    return sorted(files_below(location)) if location.is_dir() else [location]
 
 
 def read_archive(location: Path, suffixes: tuple[str, ...]) -> dict[PurePosixPath, bytes]:

@@ -9,9 +9,10 @@ import numpy as np
 
 from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.data.cache import Classes, cached_image_set, stamp
+from fewshot_jax.data.collection import as_listed, decode
 from fewshot_jax.data.downloads import obtain, reading
 from fewshot_jax.data.image_set import Splits, split_images
-from fewshot_jax.data.images import pixel_format, read_pixels
+from fewshot_jax.data.images import pixel_format
 from fewshot_jax.errors import UserError
 
 BASE_URL = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/"
@@ -26,18 +27,19 @@ TRAINING_IMAGES, VALIDATION_IMAGES, TEST_IMAGES = 60_000, 5_000, 10_000
 
 
 def load_fashion_mnist(config: DataConfig, ways: int) -> Splits:
+    """The published test images, with the last 5,000 training images for validation."""
     if config.split in ("vinyals", "lake") or config.test_classes or config.validation_classes:
         raise UserError("Fashion-MNIST has one split, by images: use data.split=images and no class counts.")
     files = [obtain("fashion_mnist", BASE_URL + name, checksum) for name, checksum in CHECKSUMS.items()]
     train_labels, test_labels = _read_idx(files[1], TRAINING_IMAGES), _read_idx(files[3], TEST_IMAGES)
 
-    def decode() -> Classes:
+    def classes() -> Classes:
         train, test = _read_idx(files[0], TRAINING_IMAGES, 28, 28), _read_idx(files[2], TEST_IMAGES, 28, 28)
         for label, name in enumerate(CLASSES):
             images = np.concatenate([train[train_labels == label], test[test_labels == label]])
-            yield name, (read_pixels(image, config) for image in images)
+            yield as_listed(name, (decode(image, config) for image in images))
 
-    everything = cached_image_set([*files, pixel_format(config)], stamp(files), decode)
+    everything = cached_image_set([pixel_format(config)], stamp(files), classes, files)
     return split_images(everything, np.bincount(train_labels[-VALIDATION_IMAGES:]), np.bincount(test_labels), config)
 
 

@@ -1,78 +1,115 @@
-"""A folder with a subfolder of images for each class."""
+"""A folder with a subfolder of images for each class, or a CSV file that stands for one."""
 
-import itertools
-import os
-import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
-from fewshot_jax.config.schema import DataConfig
-from fewshot_jax.console import console, track
-from fewshot_jax.data.cache import Classes, cached_image_set, in_content_order, stamp
-from fewshot_jax.data.image_set import ImageSet
-from fewshot_jax.data.images import SUFFIXES, pixel_format, read_pixels
-from fewshot_jax.data.tables import TABLE_SUFFIXES, read_table
+from fewshot_jax.console import console, printable
+from fewshot_jax.data.image_set import PART_NAMES, Part
+from fewshot_jax.data.listing import as_label, entries, files_below, images_among, is_image
+from fewshot_jax.data.tables import TABLE_SUFFIXES, LabelledFile, read_table
 from fewshot_jax.errors import UserError
-from fewshot_jax.threads import map_ahead
-
-
-def is_clutter(name: str) -> bool:
-    """What operating systems and notebooks leave among the pictures."""
-    return name.startswith(".") or name == "__MACOSX"
-
-
-def _is_image(name: str) -> bool:
-    return not is_clutter(name) and Path(name).suffix.lower() in SUFFIXES
 
 
 def image_files(folder: Path) -> list[Path]:
-    """The images in a folder and below it, in order of name. There must be one."""
+    """The images in a folder and below it, in order of name.
 
-    def fail(error: OSError) -> None:
-        raise UserError(f"{error.filename} cannot be listed: {error.strerror}.")
+    Args:
+        folder: where to look. Links are followed, and hidden files, thumbnails and bins are passed over.
 
-    files = []
-    for parent, subfolders, names in os.walk(folder, onerror=fail):
-        subfolders[:] = sorted(name for name in subfolders if not is_clutter(name))
-        files += [Path(parent, name) for name in sorted(filter(_is_image, names))]
-    if not files:
+    Returns:
+        Their paths, which start with `folder`.
+
+    Raises:
+        UserError: if there is none.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     for name in ("b.JPG", "a.png", "._a.png", "notes.txt"):
+        ...         Path(folder, name).touch()
+        ...     [file.name for file in image_files(Path(folder))]
+        ['a.png', 'b.JPG']
+    """
+    if not (files := images_among(files_below(folder))):
         raise UserError(f"{folder} holds no images.")
     return files
 
 
 def expand_images(paths: Iterable[Path]) -> list[Path]:
-    """Files as they are given, and folders as the images in them."""
+    """Files as they are given, and folders as the images in them.
+
+    Args:
+        paths: files and folders.
+
+    Returns:
+        The files, in order.
+
+    Example:
+        >>> [file.name for file in expand_images([Path("a.png")])]
+        ['a.png']
+    """
     return [file for path in paths for file in (image_files(path) if path.is_dir() else [path])]
 
 
-def class_files(folder: Path) -> dict[str, list[Path]]:
-    if folder.is_file() and folder.suffix.lower() in TABLE_SUFFIXES:
-        listed: dict[str, list[Path]] = {}
-        for row in read_table(folder):
-            listed.setdefault(row.label, []).append(row.path)
-        return dict(sorted(listed.items()))
-    if not folder.is_dir():
-        raise UserError(f"{folder} is not a folder of classes or a CSV file.")
-    entries = sorted(entry for entry in folder.iterdir() if not is_clutter(entry.name))
+def class_files(folder: Path | str) -> dict[str, list[Path]]:
+    """Each class's image files.
+
+    Args:
+        folder: a folder with a subfolder for each class, or a CSV file of paths and labels.
+
+    Returns:
+        The files by label, in order of label. None is read yet, so copies are still among them.
+
+    Raises:
+        UserError: if it holds no classes, or holds `train/` and `val/` above them.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     Path(folder, "cat").mkdir()
+        ...     Path(folder, "cat", "1.jpg").touch()
+        ...     {label: len(files) for label, files in class_files(folder).items()}
+        {'cat': 1}
+    """
     classes: dict[str, list[Path]] = {}
-    for subfolder in filter(Path.is_dir, entries):
-        # macOS stores an accent apart from its letter; users type them as one character.
-        classes.setdefault(unicodedata.normalize("NFC", subfolder.name), []).extend(image_files(subfolder))
-    if not classes:
-        raise UserError(f"{folder} has no classes: it needs a subfolder of images for each class.")
-    if loose := [entry.name for entry in entries if _is_image(entry.name) and entry.is_file()]:
-        console.print(f"Passing over {len(loose)} images in {folder} that are in no class, such as {loose[0]}.")
+    for file in labelled_files(Path(folder).expanduser()):
+        classes.setdefault(file.label, []).append(file.path)
     return dict(sorted(classes.items()))
 
 
-def load_folder(config: DataConfig) -> ImageSet:
-    folder = Path(config.source).expanduser().resolve()
-    classes = class_files(folder)
-    files = [file for members in classes.values() for file in members]
+def labelled_files(folder: Path) -> list[LabelledFile]:
+    """What `class_files` finds, as a row for each file."""
+    if is_table(folder):
+        return read_table(folder)
+    if not folder.is_dir():
+        raise UserError(f"{folder} is not a folder of classes or a CSV file of paths and labels.")
+    subfolders, files = entries(folder)
+    if parts := part_folders(subfolders):
+        names = " and ".join(each.name for each in parts)
+        raise UserError(f"{folder} holds {names}, which are parts of a dataset and not classes. Give {parts[0]}.")
+    tables = [file for file in files if file.suffix.lower() == ".csv"]
+    tables.sort(key=lambda table: PART_NAMES.get(table.stem.lower()) != Part.TRAIN)
+    has_only_parts = len(subfolders) > 1 and all(each.name.lower() in PART_NAMES for each in subfolders)
+    is_only_store = bool(tables) and [each.name.lower() for each in subfolders] == ["images"]
+    if not subfolders or has_only_parts or is_only_store:
+        advice = f"If {tables[0]} lists the labels, give that file." if tables else "Or give a CSV file of labels."
+        raise UserError(f"{folder} has no classes: it needs a subfolder of images for each class. {advice}")
+    if loose := list(filter(is_image, files)):
+        console.print(printable(f"Passing over {len(loose)} images that are in no class, such as {loose[0]}."))
+    return [LabelledFile(file, as_label(each.name)) for each in subfolders for file in image_files(each)]
 
-    def decode() -> Classes:
-        pixels = track(map_ahead(lambda file: read_pixels(file, config), files), len(files), "Reading images")
-        for name, members in classes.items():
-            yield name, in_content_order(itertools.islice(pixels, len(members)))
 
-    return cached_image_set([folder, pixel_format(config)], stamp(files), decode)
+def is_table(path: Path) -> bool:
+    """Whether this is a file that may list paths and labels."""
+    return path.suffix.lower() in TABLE_SUFFIXES and path.is_file()
+
+
+def part_folders(subfolders: list[Path]) -> list[Path]:
+    """Those that stand above the classes, as `train/` and `val/` do, the training part first.
+
+    A lone `train/` among other folders is a class, as it is beside `bus/` and `car/`.
+    """
+    named = [each for each in subfolders if each.name.lower() in PART_NAMES]
+    if len(named) < min(len(subfolders), 2):
+        return []
+    return sorted((each for each in named if entries(each)[0]), key=lambda each: PART_NAMES[each.name.lower()])

@@ -9,8 +9,9 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.data.cache import Classes, cached_image_set, stamp
+from fewshot_jax.data.collection import as_listed, decode
 from fewshot_jax.data.image_set import Splits, split_by_share
-from fewshot_jax.data.images import pixel_format, read_pixels, to_pixels
+from fewshot_jax.data.images import pixel_format, to_pixels
 
 FEWEST_FONTS = 10
 _FONT_SIZE, _OUTLINE_SIZE = 56, 16
@@ -23,6 +24,7 @@ Drawings = dict[Path, Image.Image]  # by font
 
 
 def load_glyphs(config: DataConfig, ways: int) -> Splits:
+    """The characters, divided as a folder of them would be."""
     folder = Path(matplotlib.get_data_path(), "fonts", "ttf")
     fonts = sorted([*folder.glob("DejaVu*.ttf"), *folder.glob("STIXGeneral*.ttf")])
 
@@ -31,7 +33,7 @@ def load_glyphs(config: DataConfig, ways: int) -> Splits:
             # Fonts of one family share some drawings, and a query must not be a copy of an example.
             distinct = {drawing.tobytes(): drawing for drawing in drawings.values()}
             if len(distinct) >= FEWEST_FONTS:
-                yield name, [read_pixels(each, config) for each in distinct.values()]
+                yield as_listed(name, (decode(each, config) for each in distinct.values()))
 
     everything = cached_image_set(["glyphs", pixel_format(config)], stamp(fonts), draw)
     return split_by_share(everything, config, ways)

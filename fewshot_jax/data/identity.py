@@ -10,8 +10,19 @@ from typing import BinaryIO
 
 from PIL import Image, ImageChops
 
+from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.console import printable, track
-from fewshot_jax.data.images import READER_VERSION, ImageLike, describe, opened
+from fewshot_jax.data.images import (
+    READER_VERSION,
+    ImageLike,
+    Pixels,
+    describe,
+    is_draft,
+    needed_size,
+    opened,
+    pixels_of,
+)
+from fewshot_jax.data.levels import strips
 from fewshot_jax.errors import UserError
 from fewshot_jax.files import cache_folder, write_whole
 from fewshot_jax.threads import map_ahead
@@ -19,7 +30,6 @@ from fewshot_jax.threads import map_ahead
 _DIGITS = 32
 # A smaller file is decoded about as quickly as its identity is looked up.
 _REMEMBERED_FROM_BYTES = 200_000
-_STRIP_PIXELS = 2**18
 
 
 def image_identity(image: ImageLike | BinaryIO, name: str = "") -> str:
@@ -48,7 +58,7 @@ def image_identity(image: ImageLike | BinaryIO, name: str = "") -> str:
         if note and re.fullmatch(f"[0-9a-f]{{{_DIGITS}}}", remembered := note.read_text("ascii")):
             return remembered
     with opened(image, name=name) as picture:
-        identity = identity_of_picture(picture)
+        identity = _identity_of(picture)
     if note:
         with suppress(OSError):  # A full or read-only cache only costs time.
             write_whole(note, identity.encode())
@@ -72,6 +82,29 @@ def image_identities(images: Sequence[ImageLike]) -> list[str]:
         lambda index: image_identity(images[index], describe(images[index], index)), range(len(images))
     )
     return list(track(identities, len(images), "Looking for copies"))
+
+
+def read_identified(image: ImageLike | BinaryIO, config: DataConfig, name: str = "") -> tuple[Pixels, str]:
+    """`read_pixels` and `image_identity` together, from one decoding where that serves both.
+
+    Args:
+        image: a path, a PIL image or an array.
+        config: the size and channels to read it at.
+        name: what an error calls the image.
+
+    Returns:
+        Its pixels and its identity.
+
+    Example:
+        >>> pixels, identity = read_identified(Image.linear_gradient("L"), DataConfig(size=16))
+        >>> pixels.shape, len(identity)
+        ((16, 16, 1), 32)
+    """
+    with opened(image, needed_size(config), name) as picture:
+        pixels = pixels_of(picture, config)
+        if not is_draft(picture):
+            return pixels, _identity_of(picture)
+    return pixels, image_identity(image, name)
 
 
 def without_copies(identities: Sequence[Hashable], labels: Sequence[Hashable], names: Sequence[object]) -> list[int]:
@@ -105,13 +138,11 @@ def without_copies(identities: Sequence[Hashable], labels: Sequence[Hashable], n
     return list(firsts.values())
 
 
-def identity_of_picture(picture: Image.Image) -> str:
-    """The identity of what `opened` gave at full size. It is hashed in strips, so that no second copy is held."""
-    rows = max(_STRIP_PIXELS // picture.width, 1)
+def _identity_of(picture: Image.Image) -> str:
+    """The identity of what `opened` gave at full size."""
     hasher = hashlib.sha256(repr(picture.size).encode())
-    for top in range(0, picture.height, rows):
-        strip = picture.crop((0, top, picture.width, min(top + rows, picture.height)))
-        bands = strip.split()
+    for box in strips(picture):
+        bands = picture.crop(box).split()
         # Grey is the same picture in one channel or in three.
         is_grey = not any(ImageChops.difference(bands[0], band).getbbox() for band in bands[1:])
         for band in bands[:1] if is_grey else bands:

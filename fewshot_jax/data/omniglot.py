@@ -11,9 +11,10 @@ import numpy as np
 from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.console import track
 from fewshot_jax.data.cache import Classes, cached_image_set, stamp
+from fewshot_jax.data.collection import as_listed, decode
 from fewshot_jax.data.downloads import files_of, obtain, read_archive
 from fewshot_jax.data.image_set import ImageSet, Splits, shuffled_order, split_classes
-from fewshot_jax.data.images import pixel_format, read_pixels
+from fewshot_jax.data.images import pixel_format
 from fewshot_jax.errors import UserError
 
 BASE_URL = "https://github.com/brendenlake/omniglot/raw/master/python/"
@@ -33,6 +34,7 @@ Listing = Iterator[tuple[str, list[PurePosixPath]]]
 
 
 def load_omniglot(config: DataConfig, ways: int) -> Splits:
+    """The characters, divided as `data.split` says."""
     if config.split == "images" or config.test_classes or config.validation_classes:
         raise UserError("Omniglot's splits are fixed: set only data.split, to shuffled, vinyals or lake.")
     everything = _load([BACKGROUND, EVALUATION], _characters, config)
@@ -77,10 +79,11 @@ def _load(archives: Iterable[str], listing: Callable[[Members], Listing], config
             raise UserError(f"{location} holds {found:,} drawings, not {drawings} each of {count} characters.")
         for name, paths in track(classes, count, f"Reading {location.name}"):
             streams = ((io.BytesIO(members[path]), f"{location}/{path}") for path in paths)
-            yield name, [read_pixels(stream, config, origin) for stream, origin in streams]
+            yield as_listed(name, (decode(stream, config, origin) for stream, origin in streams))
 
     return cached_image_set(
-        [*locations.values(), pixel_format(config)],
+        [*locations, pixel_format(config)],
         stamp(file for location in locations.values() for file in files_of(location)),
         lambda: itertools.chain.from_iterable(itertools.starmap(decode_archive, locations.items())),
+        list(locations.values()),
     )

@@ -7,29 +7,34 @@ from pathlib import Path
 from fewshot_jax.config.loading import suggestion
 from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.data import tfds
+from fewshot_jax.data.cifar_fs import load_cifar_fs
 from fewshot_jax.data.coseg import ICOSEG
 from fewshot_jax.data.fashion_mnist import load_fashion_mnist
-from fewshot_jax.data.folder import load_folder
+from fewshot_jax.data.folder import is_table
 from fewshot_jax.data.glyphs import load_glyphs
-from fewshot_jax.data.image_set import Splits, split_by_share
+from fewshot_jax.data.image_set import Splits
+from fewshot_jax.data.layouts import load_files
 from fewshot_jax.data.omniglot import load_omniglot
 from fewshot_jax.errors import UserError
 
 # Each takes the settings, and the ways that its held-out parts should allow if it may size them.
 BUILT_IN: dict[str, Callable[[DataConfig, int], Splits]] = {
+    "cifar_fs": load_cifar_fs,
     "fashion_mnist": load_fashion_mnist,
     "glyphs": load_glyphs,
     "omniglot": load_omniglot,
 }
-# These are grey, and hold no more detail than this many pixels a side.
-_NATIVE_SIZES = {"fashion_mnist": 28, "glyphs": 64, "omniglot": 105}
+# They hold no more detail than this many pixels a side, and channels.
+_NATIVE_FORMATS = {"cifar_fs": (32, 3), "fashion_mnist": (28, 1), "glyphs": (64, 1), "omniglot": (105, 1)}
 
 
 def at_native_size(config: DataConfig) -> DataConfig:
     """For a reader that enlarges images itself, so that the cache does not hold them enlarged."""
-    if config.source not in _NATIVE_SIZES:
+    if config.source not in _NATIVE_FORMATS:
         return config
-    return config.model_copy(update={"size": min(config.size, _NATIVE_SIZES[config.source]), "channels": 1})
+    size, channels = _NATIVE_FORMATS[config.source]
+    update = {"size": min(config.size, size), "channels": min(config.channels, channels)}
+    return config.model_copy(update=update)
 
 
 def is_built_in(source: str) -> bool:
@@ -37,13 +42,14 @@ def is_built_in(source: str) -> bool:
 
 
 def resolve_source(source: str) -> str:
-    """A folder as an absolute path, so that a run finds it again from anywhere."""
+    """A folder or CSV file as an absolute path, so that a run finds it again from anywhere."""
     if is_built_in(source) or source.startswith(tfds.PREFIX):
         return source
     folder = Path(source).expanduser()
-    if not folder.is_dir():
+    if not (folder.is_dir() or is_table(folder)):
         raise UserError(
-            f"data.source={source} is neither a folder nor a built-in set.{suggestion(source, [*BUILT_IN, ICOSEG])}"
+            f"data.source={source} is neither a folder, a CSV file nor a built-in set."
+            f"{suggestion(source, [*BUILT_IN, ICOSEG])}"
         )
     return str(folder.resolve())
 
@@ -51,11 +57,8 @@ def resolve_source(source: str) -> str:
 def load_splits(config: DataConfig, ways: int) -> Splits:
     if config.source == ICOSEG or config.fold is not None:
         raise UserError("icoseg and data.fold are for co-segmentation: start from the preset coseg_icoseg.")
-    if config.source in BUILT_IN:
-        splits = BUILT_IN[config.source](config, ways)
-    else:
-        load = tfds.load_tfds if config.source.startswith(tfds.PREFIX) else load_folder
-        splits = split_by_share(load(config), config, ways)
+    load = BUILT_IN.get(config.source, tfds.load_tfds if config.source.startswith(tfds.PREFIX) else load_files)
+    splits = load(config, ways)
     if config.images_per_class:
         return dataclasses.replace(splits, train=splits.train.part(0, config.images_per_class))
     return splits

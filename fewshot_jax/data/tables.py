@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 import charset_normalizer
 
+from fewshot_jax.data.image_set import PART_NAMES, Part
 from fewshot_jax.data.images import SUFFIXES
+from fewshot_jax.data.listing import as_label
 from fewshot_jax.errors import UserError
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -28,11 +30,11 @@ Line = tuple[int, list[str]]  # Its number in the file, and its cells.
 
 
 class LabelledFile(NamedTuple):
-    """An image file with its label and, where the data comes divided, the name of its part."""
+    """An image file with its label and, where the data comes divided, its part."""
 
     path: Path
     label: str
-    part: str = ""
+    part: Part = Part.TRAIN
 
 
 def read_table(table: Path) -> list[LabelledFile]:
@@ -74,10 +76,13 @@ def read_table(table: Path) -> list[LabelledFile]:
         cells = cells + [""] * (width - len(cells))
         if not cells[path]:
             raise UserError(f"{where} has no path. Fill it in, or delete the line.")
-        file = locate(cells[path], table.parent, where)
+        file = locate(cells[path], table, where)
         if not cells[label]:
             raise UserError(f"{where}: {cells[path]} has no label. Fill it in, or delete the line.")
-        rows.append(LabelledFile(file, unicodedata.normalize("NFC", cells[label]), "" if part is None else cells[part]))
+        part_name = "train" if part is None else cells[part].lower()
+        if part_name not in PART_NAMES:
+            raise UserError(f"{where}: the split is '{part_name}', not train, val or test.")
+        rows.append(LabelledFile(file, as_label(cells[label]), PART_NAMES[part_name]))
     return rows
 
 
@@ -91,15 +96,16 @@ def read_text(file: Path) -> str:
     return str(text)
 
 
-def locate(written: str, folder: Path, where: str) -> Path:
-    """The file that a list in `folder` means, though it was written on Windows or macOS."""
+def locate(written: str, listing: Path, where: str) -> Path:
+    """The file or folder that a list means, though it was written on Windows or macOS."""
+    folder = listing.parent
     portable = written.replace("\\", "/")
     spellings = [written, *(unicodedata.normalize(form, portable) for form in ("NFC", "NFD"))]
-    for start in (folder, folder / "images"):
+    for start in (folder, folder / "images", folder / "data", listing.with_suffix("")):
         for spelling in spellings:
-            if os.path.isfile(file := start / os.path.expanduser(spelling)):  # noqa: PTH111, PTH113 (These never raise.)
+            if os.path.exists(file := start / os.path.expanduser(spelling)):  # noqa: PTH110, PTH111 (These never raise.)
                 return file
-    raise UserError(f"{where}: there is no file {folder / portable}. Paths start from the folder of the list.")
+    raise UserError(f"{where}: there is no {folder / portable}. Paths start from the folder of the list.")
 
 
 def _names_image(cell: str) -> bool:
@@ -139,7 +145,7 @@ def _columns(table: Path, headings: list[str], lines: list[Line]) -> tuple[int, 
     path = images[0] if path is None else path
     filled = {index for _, cells in lines for index, cell in enumerate(cells[: max(len(first), len(headings))]) if cell}
     others = sorted(filled - set(images))
-    part = headed(_PART_HEADINGS, others)
+    part = headed(_PART_HEADINGS, [index for index, cell in enumerate(first) if cell.lower() in PART_NAMES])
     others = [index for index in others if index != part]
     if (label := headed(_LABEL_HEADINGS, list(range(len(headings))))) is None:
         if len(others) != 1:

@@ -6,17 +6,17 @@ from typing import Any
 
 from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.console import track
-from fewshot_jax.data.cache import Classes, cached_image_set, in_content_order, stamp
+from fewshot_jax.data.cache import stamp
+from fewshot_jax.data.collection import Decoded, DecodedClasses, collect_splits, decode, without_clashes
 from fewshot_jax.data.downloads import files_of
-from fewshot_jax.data.image_set import ImageSet
-from fewshot_jax.data.images import Pixels, pixel_format, read_pixels
+from fewshot_jax.data.image_set import PART_NAMES, Part, Splits
 from fewshot_jax.errors import UserError
 
 PREFIX = "tfds:"
 
 
-def load_tfds(config: DataConfig) -> ImageSet:
-    """All its splits together, to be divided as a folder of the same images would be."""
+def load_tfds(config: DataConfig, ways: int) -> Splits:
+    """Its own train, validation and test splits or, where it has no two of those, all its images divided anew."""
     builder = _prepared(config.source.removeprefix(PREFIX))
     info = builder.info
     image_key, label_key = info.supervised_keys or ("image", "label")
@@ -24,22 +24,27 @@ def load_tfds(config: DataConfig) -> ImageSet:
     if image_key not in features or not hasattr(features.get(label_key), "names"):
         raise UserError(f"{config.source} needs an image and a class label; it has {sorted(features)}.")
 
-    def decode() -> Classes:
+    def classes() -> DecodedClasses:
         import tensorflow_datasets as tfds
 
-        classes: dict[str, list[Pixels]] = {}
-        for split in sorted(info.splits):
-            dataset = builder.as_dataset(split=split)
+        decoded: dict[str, list[Decoded]] = {}
+        for split in _splits_to_read(sorted(info.splits), config):
+            dataset, part = builder.as_dataset(split=split), PART_NAMES.get(split, Part.TRAIN)
             for example in track(tfds.as_numpy(dataset), info.splits[split].num_examples, f"Reading {split}"):
                 if example[label_key] >= 0:  # Test splits often withhold their labels as -1.
-                    pixels = read_pixels(example[image_key], config)
-                    name = info.features[label_key].int2str(int(example[label_key]))
-                    classes.setdefault(name, []).append(pixels)
-        for name in sorted(classes):
-            yield name, in_content_order(classes.pop(name))
+                    label = info.features[label_key].int2str(int(example[label_key]))
+                    name = f"An image of '{label}' in the {split} split of {config.source}"
+                    decoded.setdefault(label, []).append(decode(example[image_key], config, name, part))
+        return without_clashes(decoded)
 
     folder = Path(builder.data_dir)
-    return cached_image_set([folder, pixel_format(config)], stamp(files_of(folder)), decode)
+    return collect_splits(classes, stamp(files_of(folder)), folder, config, ways)
+
+
+def _splits_to_read(splits: list[str], config: DataConfig) -> list[str]:
+    """Beside a published split, others are extras: subsets of it, as Omniglot's `small1`, or further data."""
+    published = [split for split in splits if split in PART_NAMES]
+    return published if len(published) > 1 and getattr(config, "version", 2) > 2 else splits
 
 
 def _prepared(name: str) -> Any:
