@@ -25,7 +25,7 @@ class BdCspnHead(NormalizingHead):
 
     transductive: ClassVar[bool] = True
 
-    scale: PositiveFloat = 10.0
+    scale: PositiveFloat = 6.0
 
     def logits(self, state: Examples, queries: Embeddings, train: bool = False) -> Logits:
         queries = self.normalized(queries, state.centre)

@@ -24,8 +24,8 @@ class FinetuneHead(SimpleShotHead):
         [1]
     """
 
-    steps: NonNegativeInt = 200
-    learning_rate: PositiveFloat = 1e-4
+    steps: NonNegativeInt = 100
+    learning_rate: PositiveFloat = 1e-3
 
     def fit(self, features: Embeddings, labels: Labels, ways: int, train: bool = False) -> Prototypes:
         examples = self.examples(features, labels, ways)

@@ -34,9 +34,9 @@ class LaplacianShotHead(NormalizingHead):
     transductive: ClassVar[bool] = True
 
     neighbours: PositiveInt = 2
-    weight: NonNegativeFloat = 0.7
+    weight: NonNegativeFloat = 0.3
     steps: NonNegativeInt = 20
-    scale: PositiveFloat = 3.0
+    scale: PositiveFloat = 4.0
 
     def logits(self, state: Examples, queries: Embeddings, train: bool = False) -> Logits:
         queries = self.normalized(queries, state.centre)

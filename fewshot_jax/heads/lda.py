@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from pydantic import Field, PositiveFloat
 
 from fewshot_jax.heads.base import PADDING
-from fewshot_jax.heads.linear import Biases, LinearHead, Weights, sharpness, solve_penalized
+from fewshot_jax.heads.linear import Biases, LinearHead, Weights, residuals, sharpened, solve_penalized
 from fewshot_jax.heads.normalizing import Examples
 from fewshot_jax.losses.distances import similarities, squared_norms
 
@@ -28,18 +28,16 @@ class LdaHead(LinearHead):
     """
 
     shrinkage: Annotated[float, Field(gt=0, le=1)] = 0.5
-    scale: PositiveFloat = 5.0
+    scale: PositiveFloat = 0.75
 
     def solve(self, examples: Examples) -> tuple[Weights, Biases]:
-        real, means = (examples.labels != PADDING)[:, None], examples.means
-        residuals = jnp.where(real, examples.features - means[examples.labels], 0)
-        count, width = residuals.shape
+        rows, means = residuals(examples), examples.means
+        count, width = rows.shape
         # Scaled so that the identity's share is 1. The floor leaves the identity alone where nothing varies.
-        mean_variance = (squared_norms(residuals).sum() + 1e-6 * real.sum().clip(1)) / width
-        rows = residuals * jnp.sqrt(1 / self.shrinkage - 1) / jnp.sqrt(mean_variance)
+        mean_variance = (squared_norms(rows).sum() + 1e-6 * (examples.labels != PADDING).sum().clip(1)) / width
+        rows = rows * jnp.sqrt((1 / self.shrinkage - 1) / mean_variance)
         if count <= width:  # Woodbury's identity.
             weights = means - similarities(solve_penalized(rows, 1.0, similarities(means, rows)), rows.T)
         else:
             weights = solve_penalized(rows.T, 1.0, means)
-        weights = weights * self.scale * sharpness(weights, means, examples.present)
-        return weights, -(weights * means).sum(1) / 2
+        return sharpened(weights, -(weights * means).sum(1) / 2, examples, self.scale)

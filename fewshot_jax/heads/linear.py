@@ -8,7 +8,15 @@ import jax.scipy.linalg
 from jaxtyping import Array, Float
 
 from fewshot_jax.heads.base import PADDING, Logits, class_counts
-from fewshot_jax.heads.normalizing import Centre, Examples, NormalizingHead, Present, mean_of_classes
+from fewshot_jax.heads.normalizing import (
+    RULED_OUT,
+    Centre,
+    Examples,
+    Normalization,
+    NormalizingHead,
+    among_present,
+    mean_of_classes,
+)
 from fewshot_jax.losses.distances import Embeddings, similarities, squared_norms
 from fewshot_jax.losses.episodic import Labels, Scalar
 
@@ -17,6 +25,8 @@ Biases = Float[Array, "ways"]
 
 # Examples that differ by less than this share of their squared length differ only by rounding.
 _LEAST_VARIANCE = 1e-10
+# In logits: the lead with two classes, and its growth with their logarithm. docs/heads.md says how they were set.
+_LEAD_OF_TWO, _LEAD_GROWTH = 5.5, 1.5
 
 
 class Linear(NamedTuple):
@@ -35,6 +45,8 @@ class LinearHead(NormalizingHead):
         >>> Means().logits(Means().fit(jnp.eye(2), jnp.arange(2), 2), jnp.array([[0.0, 3.0]])).round().tolist()
         [[-1.0, 1.0]]
     """
+
+    normalize: Normalization = "l2"  # `fit` centres the features itself, after this.
 
     @nn.nowrap
     def solve(self, examples: Examples) -> tuple[Weights, Biases]:
@@ -67,7 +79,7 @@ def balance(labels: Labels, ways: int) -> Float[Array, "examples"]:
     return jnp.where(labels == PADDING, 0, mean_count / counts.clip(1)[labels])
 
 
-def solve_penalized(vectors: Embeddings, penalty: Scalar, targets: Float[Array, "ways batch"]) -> Array:
+def solve_penalized(vectors: Embeddings, penalty: Scalar | float, targets: Float[Array, "ways batch"]) -> Array:
     """`targets` times the inverse of (the vectors' products with each other + `penalty` × the identity)."""
     products = similarities(vectors, vectors)
     # Under this, rounding can leave the matrix without a Cholesky factor.
@@ -75,7 +87,28 @@ def solve_penalized(vectors: Embeddings, penalty: Scalar, targets: Float[Array, 
     return jax.scipy.linalg.solve(products + penalty * jnp.eye(len(products)), targets.T, assume_a="pos").T
 
 
-def sharpness(weights: Weights, means: Float[Array, "ways features"], present: Present) -> Scalar:
+def sharpened(weights: Weights, biases: Biases, examples: Examples, scale: Scalar | float) -> tuple[Weights, Biases]:
+    """The same classifier, multiplied by `scale` and by what makes its softmax about as sure as it is right.
+
+    A few examples are fitted perfectly whatever they show, so their scores cannot tell how sure to be. A class's
+    mean then gets a set lead over its nearest rival. Where many examples overlap, their own scatter asks for less.
+    """
+    present, means = examples.present, examples.means
     ways = present.sum().clip(2)
-    lead = (weights * means).sum() / (ways - 1)
-    return 1 / lead.clip(1e-6)
+    scores = similarities(means, weights) + biases[None]
+    rivals = among_present(jnp.where(jnp.eye(len(means), dtype=bool), RULED_OUT, scores), present).max(1)
+    lead = jnp.where(present, (scores.diagonal() - rivals).clip(0), 0).sum() / ways
+    by_lead = (_LEAD_OF_TWO + _LEAD_GROWTH * jnp.log(ways / 2)) / lead.clip(1e-6)
+
+    # Bayes' rule for normal scores: the right class's mean advantage over their variance.
+    deviations = (residuals(examples) * weights[examples.labels]).sum(1)
+    variance = squared_norms(deviations) / (examples.labels != PADDING).sum().clip(1)
+    by_scatter = (weights * means).sum() / ways / (variance + 1e-12)
+
+    factor = scale * jnp.minimum(by_lead, by_scatter)
+    return factor * weights, factor * biases
+
+
+def residuals(examples: Examples) -> Embeddings:
+    """Each example less its class's mean, and zeros for the padding."""
+    return jnp.where((examples.labels == PADDING)[:, None], 0, examples.features - examples.means[examples.labels])

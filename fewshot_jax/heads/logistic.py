@@ -10,7 +10,7 @@ from jaxtyping import Array
 from pydantic import PositiveFloat, PositiveInt
 
 from fewshot_jax.heads.descent import cross_entropies
-from fewshot_jax.heads.linear import Biases, LinearHead, Weights, balance, sharpness
+from fewshot_jax.heads.linear import Biases, LinearHead, Weights, balance, sharpened
 from fewshot_jax.heads.normalizing import Examples
 from fewshot_jax.losses.distances import similarities, squared_norms
 from fewshot_jax.losses.episodic import Scalar
@@ -34,7 +34,7 @@ class LogisticHead(LinearHead):
 
     penalty: PositiveFloat = 0.01
     steps: PositiveInt = 100
-    scale: PositiveFloat = 5.0
+    scale: PositiveFloat = 1.0
 
     def solve(self, examples: Examples) -> tuple[Weights, Biases]:
         features, ways = examples.features, len(examples.present)
@@ -50,13 +50,12 @@ class LogisticHead(LinearHead):
 
         best = _minimize(loss, jnp.zeros((ways, 1 + min(features.shape))), self.steps)
         weights = best[:, 1:] if basis is None else similarities(best[:, 1:], basis)
-        factor = self.scale * sharpness(weights, examples.means, examples.present)
-        return factor * weights, factor * best[:, 0]
+        return sharpened(weights, best[:, 0], examples, self.scale)
 
 
 def _minimize(loss: Callable[[Array], Scalar], start: Array, steps: int) -> Array:
     search = optax.scale_by_backtracking_linesearch(20, decrease_factor=0.5, increase_factor=jnp.inf, store_grad=True)
-    solver = optax.lbfgs(linesearch=search)
+    solver = optax.lbfgs(memory_size=5, linesearch=search)
 
     def step(carry: Any) -> Any:
         unknowns, state, _ = carry

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from pydantic import PositiveFloat
 
 from fewshot_jax.heads.base import PADDING, Logits, class_counts, class_means
-from fewshot_jax.heads.normalizing import RULED_OUT, TINY, Examples, NormalizingHead
+from fewshot_jax.heads.normalizing import RULED_OUT, TINY, Examples, Normalization, NormalizingHead
 from fewshot_jax.losses.distances import Embeddings, similarities, unit_length
 
 
@@ -24,6 +24,7 @@ class MatchingHead(NormalizingHead):
         [0.33, 0.67]
     """
 
+    normalize: Normalization = "l2"
     scale: PositiveFloat = 20.0
 
     def logits(self, state: Examples, queries: Embeddings, train: bool = False) -> Logits:

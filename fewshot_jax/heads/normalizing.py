@@ -40,7 +40,7 @@ class NormalizingHead(Head):
         ([[1.0, 0.0], [0.0, 0.0]], [True, False])
     """
 
-    normalize: Normalization = "l2"
+    normalize: Normalization = "centred_l2"
 
     @nn.nowrap
     def normalized(self, features: Embeddings, centre: Centre) -> Embeddings:

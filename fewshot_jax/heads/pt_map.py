@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from fewshot_jax.heads.base import Logits, class_counts
-from fewshot_jax.heads.normalizing import TINY, Examples, Normalization, NormalizingHead, Present, among_present
+from fewshot_jax.heads.normalizing import TINY, Examples, NormalizingHead, Present, among_present
 from fewshot_jax.losses.distances import Embeddings, similarities, squared_distances, unit_length
 from fewshot_jax.losses.episodic import Labels
 
@@ -38,7 +38,6 @@ class PtMapHead(NormalizingHead):
 
     transductive: ClassVar[bool] = True
 
-    normalize: Normalization = "centred_l2"
     power: Annotated[float, Field(gt=0, le=1)] = 0.5
     scale: PositiveFloat = 10.0
     steps: NonNegativeInt = 10

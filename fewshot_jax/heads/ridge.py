@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from pydantic import PositiveFloat
 
-from fewshot_jax.heads.linear import Biases, LinearHead, Weights, balance, sharpness, solve_penalized
+from fewshot_jax.heads.linear import Biases, LinearHead, Weights, balance, sharpened, solve_penalized
 from fewshot_jax.heads.normalizing import Examples
 from fewshot_jax.losses.distances import similarities
 
@@ -30,7 +30,7 @@ class RidgeHead(LinearHead):
     """
 
     penalty: PositiveFloat = 0.3
-    scale: PositiveFloat = 5.0
+    scale: PositiveFloat = 1.0
     bias: float = 0.0
 
     def setup(self) -> None:
@@ -48,7 +48,7 @@ class RidgeHead(LinearHead):
             targets = jax.nn.one_hot(examples.labels, ways, axis=0) * roots[None]
             weights = similarities(solve_penalized(rows, penalty, targets), rows.T)
         else:
-            # The features' products with one-hot targets are the class means, but for a factor that `sharpness` undoes.
+            # The features' products with one-hot targets are the class means, but for a factor that `sharpened` undoes.
             weights = solve_penalized(rows.T, penalty, examples.means)
-        factor = jnp.exp(self.log_scale) * sharpness(weights, examples.means, examples.present)
-        return factor * weights, jnp.full(ways, self.learned_bias)
+        weights, biases = sharpened(weights, jnp.zeros(ways), examples, jnp.exp(self.log_scale))
+        return weights, biases + self.learned_bias

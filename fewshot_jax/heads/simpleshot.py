@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 from pydantic import PositiveFloat
 
 from fewshot_jax.heads.base import Logits
-from fewshot_jax.heads.normalizing import Centre, Normalization, NormalizingHead, cosines
+from fewshot_jax.heads.normalizing import Centre, NormalizingHead, cosines
 from fewshot_jax.losses.distances import Embeddings
 from fewshot_jax.losses.episodic import Labels
 
@@ -29,7 +29,6 @@ class SimpleShotHead(NormalizingHead):
         [1]
     """
 
-    normalize: Normalization = "centred_l2"
     scale: PositiveFloat = 10.0
 
     def fit(self, features: Embeddings, labels: Labels, ways: int, train: bool = False) -> Prototypes:

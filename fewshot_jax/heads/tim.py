@@ -35,7 +35,7 @@ class TimHead(NormalizingHead):
 
     scale: PositiveFloat = 10.0
     steps: NonNegativeInt = 50
-    learning_rate: PositiveFloat = 1e-4
+    learning_rate: PositiveFloat = 1e-3
     cross_entropy_weight: NonNegativeFloat = 1.0
     conditional_entropy_weight: NonNegativeFloat = 0.1
     marginal_entropy_weight: NonNegativeFloat = 1.0
