@@ -4,16 +4,36 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fewshot_jax.config.registry import register_dataset, register_encoder, register_head, register_objective
+    from fewshot_jax.encoders.base import Encoder
+    from fewshot_jax.heads.base import Head, class_means
     from fewshot_jax.inference.classifier import FewShotClassifier
     from fewshot_jax.inference.segmenter import CoSegmenter
 
-__all__ = ["CoSegmenter", "FewShotClassifier"]
+__all__ = [
+    "CoSegmenter",
+    "Encoder",
+    "FewShotClassifier",
+    "Head",
+    "class_means",
+    "register_dataset",
+    "register_encoder",
+    "register_head",
+    "register_objective",
+]
 
 # Imported on first use, so that --help need not wait for JAX.
-_HOMES = {"CoSegmenter": "segmenter", "FewShotClassifier": "classifier"}
+_HOMES = {
+    "CoSegmenter": "inference.segmenter",
+    "Encoder": "encoders.base",
+    "FewShotClassifier": "inference.classifier",
+    "Head": "heads.base",
+    "class_means": "heads.base",
+    **{name: "config.registry" for name in __all__ if name.startswith("register_")},
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"fewshot_jax.inference.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"fewshot_jax.{_HOMES[name]}"), name)

@@ -13,7 +13,9 @@ from safetensors.numpy import save_file
 from fewshot_jax.config import Config, updated
 from fewshot_jax.config.loading import to_yaml
 from fewshot_jax.data.image_set import ImageSet
+from fewshot_jax.objectives.base import build_objective
 from fewshot_jax.storage.models import StoredModel
+from fewshot_jax.training.step import build_init
 
 
 def pattern(label, variant, size=16):
@@ -59,6 +61,11 @@ def config_file(folder, config):
 
 def weights(run):
     return StoredModel.load(run / "model.safetensors").variables
+
+
+def first_state(config, images):
+    """A run's state at step 0, for images of this shape."""
+    return jax.device_get(build_init(config, build_objective(config), images)(np.uint32(config.seed)))
 
 
 def read_log(run, name="metrics.jsonl"):

@@ -101,7 +101,7 @@ np.save("out.npy", [np.take(labels, out["index"]), out["score"], out["known"]])
 
 def test_the_threshold_is_the_models_until_there_are_enough_examples(tiny_dinov2):
     classifier = FewShotClassifier(tiny_dinov2, size=56).fit(EXAMPLES, LABELS)
-    assert classifier.threshold_ == classifier.embedder_.model.threshold
+    assert classifier.threshold_ == classifier.embedder_.stored.threshold
     classifier.partial_fit([pattern(label, 200 + variant) for variant, label in enumerate(TRUTHS)], TRUTHS)
     assert np.mean([each.known for each in classifier.classify(QUERIES)]) > 0.8
     assert np.mean([each.known for each in classifier.classify([pattern(label, 0) for label in range(20)])]) < 0.5

@@ -1,8 +1,8 @@
 import pytest
 
 from fewshot_jax.config import Config, load_config, parse_overrides, preset_paths, to_yaml
+from fewshot_jax.config.usage import idle_settings
 from fewshot_jax.errors import UserError
-from fewshot_jax.methods import build_method
 
 CLEAN = "data:\n  source: café\ntrain:\n  steps: 100000\n  learning_rate: 0.001\n"
 
@@ -71,8 +71,7 @@ def test_a_dinov2_encoder_defaults_to_colour_photos():
 @pytest.mark.parametrize("name", list(preset_paths()))
 def test_each_preset_builds_survives_saving_and_opens_with_its_command(name, tmp_path):
     config = load_config(name)
-    assert (
-        load(tmp_path, to_yaml(config).decode()) == build_method(config).config == load_config(f"configs/{name}.yaml")
-    )
+    assert load(tmp_path, to_yaml(config).decode()) == config == load_config(f"configs/{name}.yaml")
+    assert idle_settings(config) == {}
     header = [line for line in preset_paths()[name].read_text().splitlines() if line.startswith("#")]
     assert f"--config {name}" in header[1]

@@ -14,11 +14,9 @@ from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.data.coseg import FOLDS, load_groups
 from fewshot_jax.errors import UserError
 from fewshot_jax.inference.mask_files import mask_names
-from fewshot_jax.methods import build_method
 from fewshot_jax.segmentation.masks import mask_scores, refine
 from fewshot_jax.training import train
-from fewshot_jax.training.step import init_state
-from tests.helpers import snapshot, weights
+from tests.helpers import first_state, snapshot, weights
 
 COLOURS = np.array([[r, g, b] for r in (0, 255) for g in (0, 128, 255) for b in (0, 255)], np.uint8)
 
@@ -101,7 +99,7 @@ def test_no_two_photos_share_a_mask_name():
 
 def test_it_trains_end_to_end_with_a_small_encoder(trained):
     assert json.loads((trained / "result.json").read_text())["jaccard"] > 0.6
-    initial = init_state(build_method(load_config(trained / "config.yaml")), np.zeros((1, 56, 56, 4), np.uint8))
+    initial = first_state(load_config(trained / "config.yaml"), np.zeros((1, 56, 56, 4), np.uint8))
     for part in ("encoder", "objects", "decoder", "metric", "decision"):
         before, after = (jax.tree.leaves(each["params"][part])[-1] for each in (initial.variables, weights(trained)))
         assert np.abs(after - before).max() > 0.01

@@ -18,7 +18,7 @@ SHAPE = EpisodeConfig(ways=4, shots=1, queries=2)
 
 
 def draw(images, shape=SHAPE, seed=0, first=0, steps=50):
-    rows = draw_rows(np.uint32(seed), np.int32(first), class_table(images, shape, "test"), shape, steps, 1)
+    rows, _ = draw_rows(np.uint32(seed), np.int32(first), class_table(images, shape, "test"), shape, steps, 1)
     return np.asarray(rows)[:, 0]
 
 

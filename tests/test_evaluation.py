@@ -10,10 +10,12 @@ from fewshot_jax.cli import evaluate as evaluate_command
 from fewshot_jax.config.schema import EpisodeConfig, EvalConfig
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation import episodes as protocol
-from fewshot_jax.evaluation import features, pairs
+from fewshot_jax.evaluation import pairs
+from fewshot_jax.evaluation.sampling import draw_test_episodes
 from fewshot_jax.inference.loading import load_model
 from fewshot_jax.inference.testing import evaluate
-from fewshot_jax.methods import build_method
+from fewshot_jax.models import Model
+from fewshot_jax.models import model as model_module
 from tests.helpers import image_set, write_classes
 
 
@@ -27,9 +29,15 @@ def test_ways_and_shots_change_and_the_queries_shrink_to_fit(tiny_run):
     assert [result[key] for key in ("ways", "shots", "queries", "episodes")] == [4, 5, 1, 7]
 
 
+def test_a_model_that_sums_one_shot_gains_from_five(tiny_run):
+    one, five = (evaluate(tiny_run, {"episode.shots": shots, "eval.episodes": 200}).accuracy for shots in (1, 5))
+    assert five > one - 0.03 > 0.55
+
+
 def test_the_transductive_protocol_is_named_and_has_as_many_queries_as_shots(tiny_run):
     result = evaluate(tiny_run, {"transductive": True})
     assert (result["protocol"], result["queries"]) == ("transductive", 1)
+    assert evaluate(tiny_run, {"transductive": True, "episode.queries": 3}).queries == 3
 
 
 def test_trained_classes_are_refused_by_name_and_by_content(tiny_run, shapes, tmp_path):
@@ -53,34 +61,18 @@ def test_a_setting_of_training_cannot_be_changed(tiny_run):
 
 
 def test_embedding_once_in_blocks_and_chunks_predicts_as_whole_episodes_do(tiny_run, monkeypatch):
-    model, images = load_model(tiny_run), image_set([9] * 12)
-    network = build_method(model.config).network
-    episodes = protocol.draw_test_episodes(images, EpisodeConfig(ways=5, shots=2, queries=5), EvalConfig(episodes=5))
-    apply = jax.jit(lambda support, queries: network.apply(model.variables, support, queries)[0].argmax(1))
+    stored, images = load_model(tiny_run), image_set([9] * 12)
+    model = Model.of(stored.config, stored.variables)
+    episodes = draw_test_episodes(images, EpisodeConfig(ways=5, shots=2, queries=5), EvalConfig(episodes=5))
+    apply = jax.jit(lambda support, queries: model.network.apply(model.variables, support, queries)[0].argmax(1))
     expected = [
-        apply(images.images[s], images.images[q]) for s, q in zip(episodes.support, episodes.queries, strict=True)
+        apply(images.images[support.reshape(5, 2)], images.images[queries])
+        for support, queries in zip(episodes.support, episodes.queries, strict=True)
     ]
-    monkeypatch.setattr(features, "_PAIR_FEATURES_AT_ONCE", 1)
+    monkeypatch.setattr(model_module, "_PAIR_FEATURES_AT_ONCE", 1)
     for budget in (2**28, 80 * 4 * 4 * 24):
         monkeypatch.setattr(protocol, "_FEATURE_BYTES_AT_ONCE", budget)
-        np.testing.assert_array_equal(
-            protocol.predict_episodes(network, model.variables, images.images, episodes), expected
-        )
-
-
-@pytest.mark.parametrize("one_class", [False, True])
-def test_test_episodes_are_labelled_truly(one_class):
-    images = image_set([9] * 6)
-    episodes = protocol.draw_test_episodes(images, EpisodeConfig(ways=3, queries=2), EvalConfig(one_class=one_class))
-    classes = np.take_along_axis(images.labels[episodes.support[..., 0]], episodes.labels, 1)
-    np.testing.assert_array_equal(classes, images.labels[episodes.queries])
-    assert {len(set(labels)) for labels in episodes.labels} == {1 if one_class else 3}
-
-
-def test_the_interval_is_the_normal_one_over_episodes():
-    episodes = protocol.Episodes(np.zeros((4, 2, 1)), np.zeros((4, 2)), np.tile([0, 1], (4, 1)))
-    result = protocol.accuracy(np.array([[0, 1], [0, 1], [0, 0], [1, 0]]), episodes)
-    assert (result["accuracy"], result["ci95"]) == pytest.approx((0.625, 1.96 * 0.478714 / 2), rel=1e-5)
+        np.testing.assert_array_equal(protocol.predict_episodes(model, images.images, episodes), expected)
 
 
 def test_pair_metrics_agree_with_scikit_learn_and_a_loop(monkeypatch):

@@ -72,7 +72,7 @@ def ours(images):
 @pytest.mark.parametrize("plain", [False, True])
 @pytest.mark.parametrize("train", [False, True])
 def test_scores_agree_with_the_peer(torch, peer, train, plain):
-    images, network = torch.rand(25, 1, 28, 28), CompareNetwork(ModelConfig(**RAW_INPUT))
+    images, network = torch.rand(25, 1, 28, 28), CompareNetwork(ModelConfig(**RAW_INPUT), shots=2)
     variables = from_peer(peer.state_dict().items())
     expected = peer.train(train)(images, 5, 2).detach().numpy()
     with plain_forms(plain):
@@ -88,7 +88,7 @@ def test_gradients_agree_with_the_peer_in_float64(torch, peer):
     expected = from_peer((name, each.grad) for name, each in peer.named_parameters())["params"]
 
     def loss(params):
-        network = CompareNetwork(ModelConfig(**RAW_INPUT), dtype=np.float64)
+        network = CompareNetwork(ModelConfig(**RAW_INPUT), dtype=np.float64, shots=2)
         return compare_loss(network.apply(variables | {"params": params}, *ours(images), train=True)[0], labels)
 
     with jax.enable_x64():

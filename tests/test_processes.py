@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 from fewshot_jax.config import load_config
-from fewshot_jax.methods import build_method
+from fewshot_jax.objectives.base import build_objective
 from fewshot_jax.training import devices, step, train
-from tests.helpers import config_file, finish, read_log, start, tiny_config, weights
+from tests.helpers import config_file, finish, first_state, read_log, start, tiny_config, weights
 
 # Six episodes do not divide among four devices, and the margin's memory has to be shared too.
 SHARDED = {
@@ -134,11 +134,11 @@ def test_the_accelerator_path_agrees_with_the_cpu_path(one_device, shapes, tmp_p
 @pytest.mark.parametrize("preset", ["rcn_omniglot_many_episodes", "fast_omniglot", "adaptive_triplet_fashion_mnist"])
 def test_the_accelerator_path_lowers_with_donated_state_and_no_cpu_forms(preset, platform):
     config = load_config(preset, {"train.path": "accelerator", "train.precision": "bfloat16"})
-    method, shape, images = build_method(config), config.training_episode, np.zeros((100, 28, 28, 1), np.uint8)
+    shape, images = config.training_episode, np.zeros((100, 28, 28, 1), np.uint8)
     rows = np.zeros((10, config.train.episodes_per_step, shape.ways, shape.images_per_class), np.int32)
-    advance = step.build_advance(method, devices.episode_mesh(1))
+    advance = step.build_advance(config, build_objective(config), devices.episode_mesh(1))
     exported = jax.export.export(advance, platforms=[platform])(
-        step.init_state(method, images), images, rows, np.int32(10)
+        first_state(config, images), step.Batch(images, rows, rows[..., 0]), np.int32(10)
     )
     program = exported.mlir_module()
     assert "stablehlo.convolution" in program and "bf16" in program and "optimization_barrier" not in program

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from fewshot_jax.config import Config
-from fewshot_jax.config.loading import flatten
+from fewshot_jax.config.keys import flatten
 from tests.helpers import write_classes
 
 ROOT = Path(__file__).parent.parent

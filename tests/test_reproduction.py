@@ -45,7 +45,7 @@ def test_a_table_is_shortened_skips_finished_runs_and_says_what_was_not_run(shap
 @pytest.mark.parametrize("name", tables.all_tables())
 def test_every_table_is_written_and_marks_equal_rows_as_noise(name, seeds):
     table = tables.all_tables()[name]
-    conditions = {"ci95": 0.01, "episodes": 600, "steps": 10, "protocol": "inductive"}
+    conditions = {"episode_ci95": 0.01, "episodes": 600, "steps": 10, "protocol": "inductive"}
 
     def results(cell):
         return [[conditions | {cell.key: 0.9 + seed / 100} for _ in cell.runs] for seed in range(seeds)]

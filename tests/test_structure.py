@@ -6,7 +6,7 @@ import fewshot_jax
 PACKAGE = Path(fewshot_jax.__file__).parent
 LOWEST_FIRST = (
     "errors console files threads command config layers data losses encoders heads models storage plots"
-    " evaluation objectives segmentation methods training inference reproduction cli"
+    " evaluation objectives segmentation training inference reproduction cli"
 )
 
 

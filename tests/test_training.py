@@ -13,7 +13,7 @@ from filelock import FileLock
 from fewshot_jax.cli import train as train_command
 from fewshot_jax.config import load_config
 from fewshot_jax.errors import Interrupted, TrainingError, UserError
-from fewshot_jax.methods.compare import CompareMethod
+from fewshot_jax.objectives.compare import CompareObjective
 from fewshot_jax.training import train
 from fewshot_jax.training.records import Records
 from tests.helpers import config_file, read_log, snapshot, tiny_config, weights, write_classes
@@ -68,7 +68,7 @@ def test_a_signal_saves_and_the_run_resumes(tiny_run, shapes, tmp_path, monkeypa
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(run, shapes, monkeypatch):
     before, last_good = snapshot(run / "checkpoints"), weights(run)
-    monkeypatch.setattr(CompareMethod, "episode_loss", lambda self, logits, *_: logits.sum() * jnp.nan)
+    monkeypatch.setattr(CompareObjective, "episode_loss", lambda self, logits, *_: logits.sum() * jnp.nan)
     with pytest.raises(TrainingError, match="non-finite at step 61"):
         train(tiny_config(shapes, {"train.steps": 100}), run)
     assert snapshot(run / "checkpoints") == before

@@ -7,24 +7,26 @@ import argparse
 from collections.abc import Sequence
 
 from fewshot_jax import command
+from fewshot_jax.cli import plugins
 from fewshot_jax.errors import UserError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = command.new_parser("pictures", __doc__)
-    parser.add_argument("words", nargs="+", metavar="MODEL|key=value", help="runs or ready models, and test settings")
+    parser.add_argument("words", nargs="+", metavar="MODEL|key=value", help="models trained on pixels, and settings")
     parser.add_argument("--out", required=True, type=command.user_path, metavar="DIR")
+    command.add_overwrite(parser)
+    plugins.add_option(parser)
     return command.run(parser, _draw, argv)
 
 
 def _draw(arguments: argparse.Namespace) -> None:
     from fewshot_jax.config import parse_overrides
-    from fewshot_jax.files import check_writable
     from fewshot_jax.inference.studies import draw_pictures
 
     settings = [word for word in arguments.words if "=" in word and not command.user_path(word).exists()]
     if not (models := [word for word in arguments.words if word not in settings]):
         raise UserError("Name at least one model.")
-    check_writable(arguments.out / "episode.png")
+    plugins.load(arguments.plugin)
     overrides = {"eval.episodes": 600} | parse_overrides(settings)
-    print(*draw_pictures({model: model for model in models}, arguments.out, overrides), sep="\n")
+    print(*draw_pictures({model: model for model in models}, arguments.out, overrides, arguments.overwrite), sep="\n")

@@ -30,15 +30,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--only", default="", metavar="TEXT", help="train only the runs with this in their names, as in 20way_1shot")
     add("--transductive", action="store_true", help="run RCN's three tables under the published protocol")
     add("--workdir", type=command.user_path, default=Path("runs", "reproduce"), help="default: runs/reproduce")
+    command.add_overwrite(parser)
     return command.run(parser, _reproduce, argv)
 
 
 def _reproduce(arguments: argparse.Namespace) -> None:
-    from fewshot_jax.config.loading import suggestion
-    from fewshot_jax.files import write_whole
+    from fewshot_jax.config.spelling import suggestion
     from fewshot_jax.reproduction.markdown import to_markdown
     from fewshot_jax.reproduction.running import run_table
     from fewshot_jax.reproduction.tables import all_tables
+    from fewshot_jax.storage.outputs import check_outputs, write_output
 
     tables, name = all_tables(arguments.transductive), arguments.table
     if name not in tables:
@@ -46,7 +47,8 @@ def _reproduce(arguments: argparse.Namespace) -> None:
     if arguments.transductive and tables[name] == all_tables()[name]:
         raise UserError(f"--transductive is for RCN's three tables, and not for {name}.")
     root = arguments.workdir / (f"steps-{arguments.steps}" if arguments.steps else "full")
-    table = tables[name]
+    table, file = tables[name], root / (f"{name}-transductive.md" if arguments.transductive else f"{name}.md")
+    check_outputs([(file, "table")], arguments.overwrite)
     text = to_markdown(table, run_table(table, root, arguments.seeds or table.seeds, arguments.steps, arguments.only))
-    write_whole(root / f"{name}{'-transductive' * arguments.transductive}.md", text.encode())
+    write_output(file, "table", text.encode(), arguments.overwrite)
     print(text, end="")

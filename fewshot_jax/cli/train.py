@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fewshot_jax import command
+from fewshot_jax.cli import plugins
 from fewshot_jax.errors import UserError
 
 
@@ -15,6 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--workdir", type=command.user_path, help="the run's folder (default: runs/ and the config's name)"
     )
+    plugins.add_option(parser)
     command.add_overrides(parser, "train.steps=3000")
     hosts = parser.add_argument_group("several hosts", "TPU pods and Slurm jobs are detected and need none of these.")
     hosts.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
@@ -26,16 +28,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _train(arguments: argparse.Namespace) -> None:
     from fewshot_jax.config import load_config, parse_overrides
 
-    config = load_config(arguments.config, parse_overrides(arguments.overrides))
     first_host = _join_hosts(arguments.coordinator, arguments.processes, arguments.process_id)
+    plugins.load(arguments.plugin)  # After the hosts have joined, since it may start JAX.
+    config = load_config(arguments.config, parse_overrides(arguments.overrides))
 
-    from fewshot_jax.methods.scoring import describe_result
     from fewshot_jax.training import run_folder, train
 
     workdir = arguments.workdir or Path("runs", Path(arguments.config).stem)
     result = train(config, workdir)
     if first_host:
-        print(describe_result(result))
+        print(result)
         print(f"Plots are in {workdir / run_folder.PLOTS}")
 
 

@@ -1,23 +1,32 @@
 """From what users type to a checked `Config`, and back."""
 
-import difflib
+import collections
+import contextlib
 import io
-import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from fewshot_jax.config.schema import Config, Section
+from fewshot_jax.config import usage
+from fewshot_jax.config.keys import Settings, flatten, from_pairs, settings_of, takes_text
+from fewshot_jax.config.schema import Config, default_input
+from fewshot_jax.config.spelling import suggestion
 from fewshot_jax.errors import UserError
 
-Settings = Mapping[str, Any]  # by dotted key
-
 LARGEST_FILE = 100_000
+
+
+class _Verbatim(SafeConstructor):
+    """Leaves values as they were typed. Only its setting knows whether 2024_01 is a number or a folder."""
+
+
+for _kind in ("int", "float", "bool", "timestamp"):
+    _Verbatim.add_constructor(f"tag:yaml.org,2002:{_kind}", SafeConstructor.construct_scalar)
 
 
 def preset_paths() -> dict[str, Path]:
@@ -26,7 +35,20 @@ def preset_paths() -> dict[str, Path]:
 
 
 def load_config(name_or_path: str | Path, overrides: Settings | None = None) -> Config:
-    """A YAML file or a preset, with `overrides` such as `{"train.steps": 3000}` on top."""
+    """Reads and checks a config.
+
+    Args:
+        name_or_path: a YAML file, or the name of a preset.
+        overrides: settings by their dotted keys, which win over the file's. A setting of the file that
+            they leave with nothing to do goes back to its default.
+
+    Returns:
+        The config, with a default for all that was not given.
+
+    Example:
+        >>> load_config("quickstart", {"train.steps": 3000}).train.steps
+        3000
+    """
     path, presets = Path(name_or_path).expanduser(), preset_paths()
     if not path.is_file():
         if path.stem not in presets or path.parent not in (Path(), Path("configs")):
@@ -34,90 +56,85 @@ def load_config(name_or_path: str | Path, overrides: Settings | None = None) -> 
         path = presets[path.stem]
     if path.stat().st_size > LARGEST_FILE:
         raise UserError(f"{path} is too large for a config: the limit is {LARGEST_FILE:,} bytes.")
-    content = _parse(path.read_bytes(), str(path))
+    content = _parse(path.read_bytes(), str(path), _Verbatim)
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold settings, as lines like 'seed: 0'.")
-    return _validated([*flatten(content), *flatten(overrides or {})])
+    pairs = [(key, _typed(key, value) if isinstance(value, str) else value) for key, value in flatten(content)]
+    _refuse_repeats([key for key, _ in pairs], f" in {path}")
+    return _overridden(pairs, overrides or {})
 
 
 def updated(config: Config, overrides: Settings) -> Config:
-    return _validated([*flatten(config.model_dump()), *flatten(overrides)])
+    """Changes some settings, as `load_config` does with its overrides.
+
+    Args:
+        config: the config to start from.
+        overrides: settings by their dotted keys.
+
+    Returns:
+        A new config. Where the old one read images as its encoder or dataset suggested, so does the new.
+
+    Example:
+        >>> updated(Config(), {"model.encoder": "dinov2-small"}).data.channels
+        3
+    """
+    suggested = default_input(config.method, config.model.encoder, config.data.source)
+    implied = [(f"data.{key}", value) for key, value in suggested.items()]
+    return _overridden([pair for pair in settings_of(config).items() if pair not in implied], overrides)
 
 
 def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
-    overrides = {}
+    pairs = []
     for argument in arguments:
         key, equals, text = argument.partition("=")
         if not (equals and text):
             raise UserError(f"'{argument}' must have the form key=value, as in train.steps=3000.")
-        # A path may hold '#' or ': ', which mean something else in YAML.
-        overrides[key] = text if _KEYS.get(key) is str else _parse(text, argument)
-    return overrides
+        pairs.append((key, None if text == "null" else _typed(key, text)))
+    return dict(pairs)
 
 
 def to_yaml(config: Config) -> bytes:
     stream = io.BytesIO()
-    YAML().dump(config.model_dump(), stream)
+    YAML().dump(config.model_dump(mode="json"), stream)
     return stream.getvalue()
 
 
-def flatten(settings: Mapping[Any, Any], prefix: str = "") -> list[tuple[str, Any]]:
-    pairs = []
-    for name, value in settings.items():
-        key = f"{prefix}{name}"
-        pairs += flatten(value, f"{key}.") if isinstance(value, dict) and key in _KEYS else [(key, value)]
-    return pairs
+def _overridden(pairs: list[tuple[str, Any]], overrides: Settings) -> Config:
+    changes = dict(flatten(overrides))
+    config = from_pairs([*pairs, *changes.items()])
+    if config.transductive and "episode.queries" in changes and "eval.queries" not in changes:
+        config = from_pairs([*settings_of(config).items(), ("eval.queries", config.episode.queries)])
+    moot = usage.idle_settings(config).keys() - changes.keys() if changes else set()
+    if moot:  # Those that never did anything stay, to be refused.
+        with contextlib.suppress(UserError):  # Without the overrides it may be no config at all.
+            moot -= usage.idle_settings(from_pairs(pairs)).keys()
+    return usage.without(config, moot)
 
 
-def suggestion(wrong: str, choices: Iterable[str]) -> str:
-    """A sentence that names the nearest choice, to follow an error message."""
-    choices = list(choices)
-    same_ending = [choice for choice in choices if choice.split(".")[-1] == wrong.split(".")[-1]]
-    nearest = difflib.get_close_matches(wrong, same_ending or choices, n=1, cutoff=0)
-    return f" The nearest is {nearest[0]}."
+def _refuse_repeats(keys: list[str], where: str) -> None:
+    if repeated := [key for key, count in collections.Counter(keys).items() if count > 1]:
+        raise UserError(f"{repeated[0]} is given twice{where}.")
 
 
-def _parse(text: str | bytes, origin: str) -> Any:
+def _typed(key: str, text: str) -> Any:
+    # A path may hold '#' or ': ', which mean something else in YAML.
+    if takes_text(key):
+        return text
     try:
-        return YAML(typ="safe", pure=True).load(text)
+        return _parse(text, f"{key}={text}", SafeConstructor)
+    except UserError:
+        raise
+    except ValueError:  # It looks like a date, and is none. The setting's own check names it.
+        return text
+
+
+def _parse(text: str | bytes, origin: str, constructor: type[SafeConstructor]) -> Any:
+    reader = YAML(typ="safe", pure=True)
+    reader.Constructor = constructor
+    try:
+        return reader.load(text)
     except MarkedYAMLError as error:
         problem = "a tab; YAML needs spaces" if "'\\t'" in error.problem else error.problem
         raise UserError(f"{origin}, line {error.problem_mark.line + 1}: {problem}.") from None
     except YAMLError as error:
         raise UserError(f"{origin} is not UTF-8 text: {str(error).splitlines()[0]}.") from None
-
-
-def _keys(section: type[Section], prefix: str = "") -> dict[str, Any]:
-    """Each dotted key, sections included, with its type."""
-    keys = {}
-    for name, field in section.model_fields.items():
-        keys[prefix + name] = field.annotation
-        for kind in (field.annotation, *typing.get_args(field.annotation)):
-            if isinstance(kind, type) and issubclass(kind, Section):
-                keys |= _keys(kind, f"{prefix}{name}.")
-    return keys
-
-
-_KEYS = _keys(Config)
-
-
-def _validated(pairs: list[tuple[str, Any]]) -> Config:
-    nested: dict[str, Any] = {}
-    for key, value in pairs:
-        if key not in _KEYS:
-            raise UserError(f"Unknown setting {key}.{suggestion(key, _KEYS)}")
-        *sections, name = key.split(".")
-        place = nested
-        for section in sections:
-            if not isinstance(place.get(section), dict):
-                place[section] = {}
-            place = place[section]
-        place[name] = str(value) if isinstance(value, Path) else value
-    try:
-        # A section's heading with every line under it commented out reads as None.
-        return Config.model_validate({key: value for key, value in nested.items() if value is not None})
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(map(str, first["loc"]))
-        problem = first["msg"].replace("Input should", "it must").removeprefix("Value error, ")
-        raise UserError(f"{key} cannot be {first['input']!r}: {problem}.") from None

@@ -3,9 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
+
+from pydantic import TypeAdapter, ValidationError
 
 from fewshot_jax.config.schema import Config
+from fewshot_jax.errors import UserError
 
 Built = TypeVar("Built")
 
@@ -23,12 +26,12 @@ class Part:
 
 def setting(key: str) -> Any:
     """A field that takes its value, and its default, from a shared key such as `model.width` or a whole section."""
-    return dataclasses.field(default=value_of(Config.model_construct(), key), metadata={_KEY: key})
+    return dataclasses.field(default=value_of(Config.model_construct(), key), metadata={_KEY: key}, kw_only=True)
 
 
 def supplied(default: Any = None) -> Any:
     """A field that is no setting: whoever builds the part fills it in."""
-    return dataclasses.field(default=default, metadata={_SUPPLIED: True})
+    return dataclasses.field(default=default, metadata={_SUPPLIED: True}, kw_only=True)
 
 
 def value_of(config: Config, key: str) -> Any:
@@ -47,6 +50,26 @@ def own_fields(part: Any) -> list[dataclasses.Field[Any]]:
 def build(kind: type[Built], name: str, config: Config, **given: Any) -> Built:
     """The part called `name`, with its fields filled from the config and from `given`."""
     shared = {field: value_of(config, key) for field, key in shared_keys(kind).items()}
-    section = (config.model_extra or {}).get(name, {})
-    own = {field.name: section[field.name] for field in own_fields(kind) if field.name in section}
+    section, own = (config.model_extra or {}).get(name, {}), {}
+    for field in own_fields(kind):
+        if field.name in section:
+            own[field.name] = checked(f"{name}.{field.name}", field, section[field.name])
+        elif field.name not in given and field.default is field.default_factory is dataclasses.MISSING:
+            raise UserError(f"{name}.{field.name} has no default, and must be set.")
     return kind(**shared | own | given)
+
+
+def checked(key: str, field: dataclasses.Field[Any], value: Any) -> Any:
+    """The value as the field's own type, within any range that its annotation gives."""
+    try:
+        return TypeAdapter(cast(Any, field.type)).validate_python(value)
+    except ValidationError as error:
+        raise as_user_error(error, key) from None
+
+
+def as_user_error(error: ValidationError, key: str = "") -> UserError:
+    first = error.errors()[0]
+    if isinstance(cause := first.get("ctx", {}).get("error"), UserError):
+        return cause
+    problem = first["msg"].replace("Input should", "it must").removeprefix("Value error, ")
+    return UserError(f"{key or '.'.join(map(str, first['loc']))} cannot be {first['input']!r}: {problem}.")

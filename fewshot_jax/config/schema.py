@@ -1,13 +1,18 @@
 """Every setting, with its range and default. The defaults are the Robust Compare Network's."""
 
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, model_validator
 
+from fewshot_jax.config import registry
+
 Count = Annotated[int, Field(ge=1, le=10**9)]
 Width = Annotated[int, Field(ge=1, le=4096)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+INPUT_KEYS = ("size", "channels", "pad")
+_SOURCE_INPUTS: Mapping[str, Mapping[str, int]] = {"cifar_fs": {"size": 32, "channels": 3}}
 
 
 class Section(BaseModel):
@@ -27,6 +32,8 @@ class DataConfig(Section):
     train_on_validation: bool = False
     images_per_class: Count | None = None
     stream: bool | None = None
+    version: Literal[2, 3] = 3  # Of the rules that order and split a source's images. A run keeps its own.
+    strokes: bool = Field(default=False, exclude=True)  # No setting: it follows `model.strokes`.
 
 
 class EpisodeConfig(Section):
@@ -53,10 +60,13 @@ class AugmentConfig(Section):
     shift: float = Field(default=0, ge=0, le=0.5)
     stretch: float = Field(default=0, ge=0, le=0.5)
     elastic: float = Field(default=0, ge=0, le=0.5)
+    colour: float = Field(default=0, ge=0, le=1)
 
 
 class ModelConfig(Section):
     encoder: str = "conv4"
+    frozen: bool | None = None
+    tuned_blocks: int = Field(default=0, ge=0, le=100)
     width: Width = 64
     depth: int = Field(default=2, ge=0, le=32)
     pooling: Literal["antialiased", "plain"] = "antialiased"
@@ -70,11 +80,6 @@ class ModelConfig(Section):
     pixel_mean: float = Field(default=0.5, ge=0, le=1)
     pixel_std: PositiveFloat = 0.5
     strokes: bool = False
-
-    @property
-    def has_frozen_backbone(self) -> bool:
-        """The encoder names a DINOv2 checkpoint, on the hub or in a folder, whose features are computed ahead."""
-        return "dinov2" in self.encoder or Path(self.encoder).name != self.encoder
 
 
 class LossConfig(Section):
@@ -119,10 +124,24 @@ class EvalConfig(Section):
     split: Literal["test", "validation", "all"] = "test"
     seed: Seed = 0
     one_class: bool = False
+    queries: int | None = Field(default=None, ge=1, le=1000)
+    imbalance: PositiveFloat | None = None
+    fewest_ways: int | None = Field(default=None, ge=2)
+    fewest_shots: int | None = Field(default=None, ge=1)
 
 
 class Config(Section):
+    """All settings. Any further section holds the own settings of the encoder, head or method of that name.
+
+    Example:
+        >>> Config(model=ModelConfig(encoder="dinov2-small")).data.size
+        224
+    """
+
+    model_config = ConfigDict(extra="allow")
+
     method: str = "compare"
+    head: str | None = None
     seed: Seed = 0
     transductive: bool = False
     data: DataConfig = DataConfig()
@@ -136,18 +155,23 @@ class Config(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _backbones_see_colour_photos(cls, settings: dict[str, Any]) -> dict[str, Any]:
-        model, data = settings.get("model"), settings.get("data", {})
-        encoder = model.get("encoder") if isinstance(model, dict) else None
-        if isinstance(encoder, str) and isinstance(data, dict) and ModelConfig(encoder=encoder).has_frozen_backbone:
-            pad = settings.get("method") != "cosegment"  # Masks are stretched with their photos.
-            return settings | {"data": {"size": 224, "channels": 3, "pad": pad} | data}
-        return settings
-
-    @property
-    def model_input(self) -> DataConfig:
-        """How the model reads an image. A backbone takes three channels even of data that is stored grey."""
-        return self.data.model_copy(update={"channels": 3}) if self.model.has_frozen_backbone else self.data
+    def _fill_dependent_defaults(cls, settings: Any) -> Any:
+        if not isinstance(settings, dict):
+            return settings
+        if unknown := [
+            key for key, value in settings.items() if key not in cls.model_fields and type(value) is not dict
+        ]:
+            raise ValueError(f"{unknown[0]} is not a setting")
+        sections = [_given(settings.get(name, {})) for name in ("data", "model", "train", "episode")]
+        if not all(isinstance(section, dict) for section in sections):
+            return settings  # The fields' own checks name it.
+        data, model, train, episode = sections
+        if isinstance(own_episode := _given(train.get("episode")), dict):
+            train = train | {"episode": episode | own_episode}
+        if not data.keys() >= set(INPUT_KEYS):
+            method, encoder = settings.get("method", "compare"), model.get("encoder", ModelConfig().encoder)
+            data = default_input(str(method), str(encoder), str(data.get("source"))) | data
+        return settings | {"data": data | {"strokes": model.get("strokes", False)}, "train": train}
 
     @property
     def training_episode(self) -> EpisodeConfig:
@@ -155,7 +179,17 @@ class Config(Section):
 
     @property
     def test_episode(self) -> EpisodeConfig:
-        """The published protocol tests with as many queries for each class as shots."""
-        if self.transductive:
-            return self.episode.model_copy(update={"queries": self.episode.shots})
-        return self.episode
+        """Unless told otherwise, the published protocol tests with as many queries for each class as shots."""
+        queries = self.eval.queries or (self.episode.shots if self.transductive else self.episode.queries)
+        return self.episode.model_copy(update={"queries": queries})
+
+
+def default_input(method: str, encoder: str, source: str) -> dict[str, Any]:
+    """How images are read if no setting says: as the method needs, else the encoder, else the dataset."""
+    plain = DataConfig().model_dump(include=set(INPUT_KEYS))
+    for_encoder = registry.encoder_class(encoder).default_input(encoder)
+    return {**plain, **_SOURCE_INPUTS.get(source, {}), **for_encoder, **registry.objective_class(method).default_input}
+
+
+def _given(section: Any) -> Any:
+    return section.model_dump(exclude_unset=True) if isinstance(section, Section) else section

@@ -10,6 +10,7 @@ from fewshot_jax.config.schema import AugmentConfig
 Episode = Shaped[Array, "ways images size size channels"]
 
 _ELASTIC_GRID = 4
+_LUMA = 0.299, 0.587, 0.114
 
 
 def augment(key: PRNGKeyArray, images: Episode, config: AugmentConfig, groups: int | None = None) -> Episode:
@@ -33,7 +34,19 @@ def augment(key: PRNGKeyArray, images: Episode, config: AugmentConfig, groups: i
         flat = images.reshape(-1, *images.shape[2:]).astype(jnp.float32)
         warped = jax.vmap(lambda key, image: _warp(key, image, config))(jax.random.split(warp_key, len(flat)), flat)
         images = warped.reshape(images.shape)
+    if config.colour:
+        images = _jitter_colour(jax.random.fold_in(key, 3), images, config.colour)
     return images
+
+
+def _jitter_colour(key: PRNGKeyArray, images: Episode, strength: float) -> Episode:
+    """Scales each image's brightness, contrast and saturation by factors within `strength` of 1."""
+    factors = jax.random.uniform(key, (3, *images.shape[:2], 1, 1, 1), minval=1 - strength, maxval=1 + strength)
+    colours = images[..., :3] * factors[0]  # Any further channel is a mask.
+    grey = (colours @ jnp.array(_LUMA))[..., None]
+    middle = grey.mean((2, 3), keepdims=True)
+    colours = middle + factors[1] * (grey - middle + factors[2] * (colours - grey))
+    return jnp.concatenate([colours.clip(0, 255), images[..., 3:]], -1)
 
 
 def _where(chosen: Bool[Array, "ways #images"], changed: Episode, images: Episode) -> Episode:

@@ -32,10 +32,15 @@ def class_table(image_set: ImageSet, episode: EpisodeConfig, part: str) -> Class
     if episode.ways * episode.images_per_class > LARGEST_EPISODE:
         raise UserError(f"An episode may hold at most {LARGEST_EPISODE:,} images: lower ways, shots or queries.")
     if len(image_set.names) < episode.ways:
+        advice = (
+            "Lower episode.ways."
+            if part == "all"
+            else "Training, validation and test each need their own classes: lower episode.ways, add classes, or"
+            " hold out images of each class instead with data.split=images."
+        )
         raise UserError(
             f"{episode.ways}-way episodes need {episode.ways} classes, but the {part} split has"
-            f" {len(image_set.names)}. Lower episode.ways, or add classes: training, validation and test"
-            " each need their own."
+            f" {len(image_set.names)}. {advice}"
         )
     if len(short := np.flatnonzero(image_set.counts < episode.images_per_class)):
         others = f" So have {len(short) - 1} other classes." if len(short) > 1 else ""

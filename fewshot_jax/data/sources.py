@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
-from fewshot_jax.config.loading import suggestion
 from fewshot_jax.config.schema import DataConfig
+from fewshot_jax.config.spelling import suggestion
 from fewshot_jax.data import tfds
 from fewshot_jax.data.cifar_fs import load_cifar_fs
 from fewshot_jax.data.coseg import ICOSEG

@@ -10,10 +10,16 @@ import numpy as np
 from jaxtyping import Array, Float, Shaped, UInt8
 
 from fewshot_jax.config.parts import Part, supplied
+from fewshot_jax.config.schema import DataConfig
 
 Images = Shaped[Array, "batch height width channels"]
 Features = Float[Array, "batch *features"]
 Variables = dict[str, Any]
+
+
+def infer(module: nn.Module, variables: Variables, *inputs: Any, **options: Any) -> Any:
+    """`module.apply` where no state changes, so that it returns the output alone."""
+    return module.apply(variables, *inputs, **options)
 
 
 class Block(NamedTuple):
@@ -29,7 +35,7 @@ class Block(NamedTuple):
 class Backbone:
     """An encoder's frozen part. It never changes, so what it gives for an image is computed once and cached."""
 
-    apply: Callable[[Variables, UInt8[Array, "batch size size channels"]], Features]  # Compiled.
+    apply: Callable[[Variables, UInt8[Array | np.ndarray, "batch size size channels"]], Features]  # Compiled.
     variables: Variables
     fingerprint: str  # Tells two sets of weights apart, wherever their files are.
     recipe: str = ""  # Tells two computations with the same weights apart.
@@ -70,6 +76,16 @@ class Encoder(nn.Module, Part):
     def locate(cls, name: str) -> str:
         """The name as a stored model should keep it, so that it is found again from any folder."""
         return name
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether it has a `backbone`. Unlike that, this loads nothing."""
+        return False
+
+    @nn.nowrap
+    def input_format(self, data: DataConfig) -> DataConfig:
+        """How it reads images under these settings. It raises a `UserError` for any that it cannot serve."""
+        return data
 
     @nn.nowrap
     def backbone(self) -> Backbone | None:

@@ -1,1 +1,1 @@
-"""Metrics, test protocols and plots."""
+"""How models are tested: protocols, their metrics, and the result."""

@@ -30,6 +30,8 @@ class Head(nn.Module, Part):
         reads: `vectors` are [batch, features]. `maps` are [batch, rows, columns, channels]. `layers` are
             vectors that join all that the encoder offers, as `blocks` describes.
         transductive: whether a query's scores may depend on the other queries.
+        pairwise: whether a class's logit depends on that class's examples alone, so that one threshold
+            on it serves any set of classes.
         needs_training: whether its weights are useless until they are trained.
         compiled: False for a `fit` that works on the host, in NumPy. Such a head gets no padding, and
             cannot be trained through.
@@ -48,6 +50,7 @@ class Head(nn.Module, Part):
 
     reads: ClassVar[Literal["vectors", "maps", "layers"]] = "vectors"
     transductive: ClassVar[bool] = False
+    pairwise: ClassVar[bool] = False
     needs_training: ClassVar[bool] = False
     compiled: ClassVar[bool] = True
     reads_names: ClassVar[bool] = False

@@ -16,13 +16,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from fewshot_jax.data.images import ImageLike
 from fewshot_jax.errors import UserError
-from fewshot_jax.evaluation.batches import padded
-from fewshot_jax.evaluation.features import score_in_chunks
+from fewshot_jax.heads.base import State
 from fewshot_jax.inference import labels as label_codec
 from fewshot_jax.inference.embedder import Embedder, or_raise
 from fewshot_jax.inference.loading import load_model
-from fewshot_jax.inference.prototypes import calibrate, members_of, merge
-from fewshot_jax.models.network import FewShotNetwork, Variables
+from fewshot_jax.inference.prototypes import calibrate, members_of
+from fewshot_jax.models import Model
+from fewshot_jax.models.batches import padded
 from fewshot_jax.storage.models import StoredModel, read_tensors, write_tensors
 
 _QUERIES_IN_A_CALL = 32
@@ -37,10 +37,10 @@ class Prediction(NamedTuple):
     features: np.ndarray
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def decide(network: FewShotNetwork, variables: Variables, classes: Array, features: Array) -> tuple[Array, Array]:
+@jax.jit
+def decide(model: Model, state: State, features: Array) -> tuple[Array, Array]:
     """Each query's probabilities, and its best logit, which the threshold judges."""
-    logits = score_in_chunks(network, variables, classes, features)
+    logits = model.logits(state, features)
     return jax.nn.softmax(logits), logits.max(1)
 
 
@@ -96,7 +96,7 @@ class FewShotClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         while batch := list(itertools.islice(results, _QUERIES_IN_A_CALL)):
             readable = [self.features_[0] if isinstance(each, UserError) else each for each in batch]
             features = padded(np.stack(readable), _QUERIES_IN_A_CALL)
-            decided = jax.device_get(decide(embedder.network, embedder.variables, self.prototypes_, features))
+            decided = jax.device_get(decide(embedder.model, self.state_, features))
             for each, chances, logit in zip(batch, *decided, strict=False):
                 if isinstance(each, UserError):
                     yield each
@@ -113,7 +113,7 @@ class FewShotClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     def save(self, path: str | Path) -> None:
         """One safetensors file with the examples' features and the model. DINOv2 itself is only named."""
         check_is_fitted(self)
-        model, backbone = self.embedder_.model, self.embedder_.backbone
+        model, backbone = self.embedder_.stored, self.embedder_.backbone
         header = {
             "model": model.header(),
             "backbone": backbone and backbone.fingerprint,
@@ -131,7 +131,7 @@ class FewShotClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         self = cls(**header["parameters"])
         embedder = Embedder(StoredModel.from_parts(header["model"], tensors.get("model", {})), self.size)
         if embedder.backbone and embedder.backbone.fingerprint != header["backbone"]:
-            raise UserError(f"{path} was fitted with other weights than {embedder.model.config.model.encoder} now has.")
+            raise UserError(f"{path} was fitted with other weights than {embedder.config.model.encoder} now has.")
         labels = label_codec.from_json(header["labels"])
         return self._adopt(embedder, tensors["features"], labels, header["paths"], header["threshold"])
 
@@ -140,7 +140,7 @@ class FewShotClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         from fewshot_jax.inference.export import export_classifier
 
         check_is_fitted(self)
-        score = functools.partial(decide, self.embedder_.network, self.embedder_.variables, self.prototypes_)
+        score = functools.partial(decide, self.embedder_.model, self.state_)
         export_classifier(Path(path).expanduser(), self.embedder_, score, self.threshold_, self.classes_.tolist())
 
     def _learn(self, earlier: Embedder | None, X: Images, y: Iterable[Hashable]) -> Self:
@@ -169,8 +169,9 @@ class FewShotClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         self.embedder_, self.features_, self.labels_, self.paths_ = embedder, features, labels, paths
         self.classes_ = label_codec.class_array(labels)
         index = {label: position for position, label in enumerate(self.classes_.tolist())}
-        self._members = members_of(np.array([index[label] for label in labels]))
-        self.prototypes_ = jax.device_put(np.stack([merge(embedder, features[group]) for group in self._members]))
+        numbers = np.array([index[label] for label in labels])
+        self._members = members_of(numbers)
+        self.state_ = embedder.model.fit(features, numbers, len(index))
         self.threshold_ = calibrate(embedder, features, self._members) if threshold is None else threshold
         return self
 

@@ -11,14 +11,11 @@ from jaxtyping import Array, UInt8
 from fewshot_jax.config import updated
 from fewshot_jax.console import track
 from fewshot_jax.data.images import ImageLike, describe, read_pixels
-from fewshot_jax.encoders.checkpoints import load_backbone
+from fewshot_jax.encoders.base import Features
 from fewshot_jax.errors import UserError
-from fewshot_jax.evaluation.batches import padded
-from fewshot_jax.evaluation.features import embed
-from fewshot_jax.evaluation.frozen import class_tokens
-from fewshot_jax.methods import build_method
-from fewshot_jax.methods.episodic import EpisodicMethod
-from fewshot_jax.models.network import Features
+from fewshot_jax.models import Model
+from fewshot_jax.models.batches import padded
+from fewshot_jax.models.independence import refuse_dependence
 from fewshot_jax.storage.models import StoredModel
 from fewshot_jax.threads import map_ahead
 
@@ -28,24 +25,24 @@ Outcome = TypeVar("Outcome")
 class Embedder:
     """Every batch has one size, so nothing recompiles and an image's features ignore its company."""
 
-    def __init__(self, model: StoredModel, size: int | None = None) -> None:
-        frozen = model.config.model.has_frozen_backbone
-        if size and not frozen and size != model.config.data.size:
+    def __init__(self, stored: StoredModel, size: int | None = None, head: str | None = None) -> None:
+        changes = {"data.size": size or stored.config.data.size, "head": head or stored.config.head}
+        self.stored, self.config = stored, updated(stored.config, changes)
+        self.model = Model.of(self.config, stored.variables)
+        encoder = self.model.network.encoder
+        if size and not encoder.is_frozen and size != stored.config.data.size:
             raise UserError(
-                f"This model reads images at {model.config.data.size} pixels; only DINOv2's size can change."
+                f"This model reads images at {stored.config.data.size} pixels; only a frozen encoder's size can change."
             )
-        method = build_method(updated(model.config, {"data.size": size or model.config.data.size}))
-        if not isinstance(method, EpisodicMethod):
-            raise UserError(f"A {model.config.method} model does not classify images.")
-        self.model, self.network, self.variables = model, method.network, jax.device_put(model.variables)
-        self.data = method.config.model_input
-        self.backbone = load_backbone(model.config.model.encoder) if frozen else None
+        self.data = encoder.input_format(self.config.data)
+        stored.refuse_other_weights(self.config)
+        refuse_dependence(self.config)
+        self.backbone = encoder.backbone()
         # On a CPU, each core works fastest on a photo of its own.
         self._batch_size = 1 if self.backbone and jax.default_backend() == "cpu" else 16
 
     def features(self, pixels: UInt8[Array | np.ndarray, "batch size size channels"]) -> Features:
-        inputs = class_tokens(self.backbone.module, self.backbone.variables, pixels) if self.backbone else pixels
-        return embed(self.network, self.variables, inputs)
+        return self.model.embed(self.backbone.apply(self.backbone.variables, pixels) if self.backbone else pixels)
 
     def stream(self, images: Sequence[ImageLike], description: str) -> Iterator[np.ndarray | UserError]:
         """Each image's features in order, or the reason that it could not be read."""

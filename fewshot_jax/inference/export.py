@@ -13,7 +13,7 @@ from fewshot_jax.files import write_whole
 from fewshot_jax.inference.embedder import Embedder
 from fewshot_jax.inference.labels import to_json
 from fewshot_jax.layers import plain_forms
-from fewshot_jax.storage.models import FORMAT_VERSION
+from fewshot_jax.storage.migrations import FORMAT_VERSION
 
 
 def export_classifier(

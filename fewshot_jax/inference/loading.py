@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fewshot_jax.config import Config
-from fewshot_jax.config.loading import suggestion
+from fewshot_jax.config.spelling import suggestion
 from fewshot_jax.data.provenance import TrainedOn
 from fewshot_jax.encoders.checkpoints import HUB_NAMES, resolve_backbone
 from fewshot_jax.errors import UserError

@@ -15,7 +15,7 @@ from fewshot_jax.errors import UserError
 from fewshot_jax.inference.loading import load_model
 from fewshot_jax.segmentation import groups as cosegmentation
 from fewshot_jax.segmentation.masks import Mask, at_size
-from fewshot_jax.segmentation.network import CoSegNet, Description
+from fewshot_jax.segmentation.network import Description, build_cosegnet
 from fewshot_jax.threads import map_ahead
 
 MOST_PHOTOS = 2000
@@ -39,9 +39,9 @@ class CoSegmenter:
         stored = load_model(model)
         if stored.config.method != "cosegment":
             raise UserError(f"{model} is a {stored.config.method} model, and does not segment.")
-        settings = stored.config.model
-        self._network, self._variables = CoSegNet(settings), jax.device_put(stored.variables)
-        self._backbone = load_backbone(settings.encoder) if settings.has_frozen_backbone else None
+        stored.refuse_other_weights(stored.config)
+        self._network, self._variables = build_cosegnet(stored.config), jax.device_put(stored.variables)
+        self._backbone = load_backbone(stored.config.model.encoder) if self._network.encoder.is_frozen else None
         self._data = stored.config.data
 
     def segment(self, images: Iterable[ImageLike]) -> list[Mask]:

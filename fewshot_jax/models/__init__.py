@@ -1,8 +1,7 @@
-"""Encoders, and the networks that score queries against classes."""
+"""An encoder and a head joined into a network, and a network with its weights."""
 
-from fewshot_jax.models.compare import CompareModule, CompareNetwork
-from fewshot_jax.models.encoders import ConvEncoder
-from fewshot_jax.models.network import FewShotNetwork
-from fewshot_jax.models.prototype import PrototypeNetwork
+from fewshot_jax.models.model import Model
+from fewshot_jax.models.network import FewShotNetwork, build_network
+from fewshot_jax.models.papers import CompareNetwork, PrototypeNetwork
 
-__all__ = ["CompareModule", "CompareNetwork", "ConvEncoder", "FewShotNetwork", "PrototypeNetwork"]
+__all__ = ["CompareNetwork", "FewShotNetwork", "Model", "PrototypeNetwork", "build_network"]

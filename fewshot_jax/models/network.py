@@ -1,67 +1,100 @@
-"""What every few-shot network shares: an encoder, and scoring queries against classes."""
+"""Images go through an encoder and then a head. Training, tests, the classifier and export all take this path."""
 
+from collections.abc import Mapping
 from typing import Any
 
+import chex
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Shaped
+from jaxtyping import Array, Shaped
 
-from fewshot_jax.config.schema import ModelConfig
-from fewshot_jax.layers.forms import Maps
-from fewshot_jax.losses.distances import Vectors
-from fewshot_jax.models.encoders import encoder_class
+from fewshot_jax.config import parts, registry
+from fewshot_jax.config.parts import Part, setting, supplied
+from fewshot_jax.config.schema import Config
+from fewshot_jax.data.tasks import Task
+from fewshot_jax.encoders.base import Encoder, Features, Images
+from fewshot_jax.encoders.building import build_encoder, in_unit_range
+from fewshot_jax.errors import UserError
+from fewshot_jax.heads.base import Head, Logits, State
+from fewshot_jax.losses.distances import unit_length
+from fewshot_jax.losses.episodic import Labels
 
-# Pixels from 0 to 255, or a frozen backbone's features.
-Images = Shaped[Array, "batch height width channels"]
-Features = Float[Array, "batch *features"]
-Logits = Float[Array, "queries ways"]
-Variables = dict[str, Any]
-
-
-def infer(network: nn.Module, variables: Variables, method: str, *inputs: Any) -> Any:
-    """One of the network's methods, with its stored statistics and no change of state."""
-    return network.apply(variables, *inputs, method=method)
+ORIENTATIONS = 8  # Four rotations, each with its mirror image.
 
 
-def encoder_input(images: Images, config: ModelConfig, dtype: Any) -> Maps:
-    if not config.has_frozen_backbone:
-        images = images.astype(jnp.promote_types(dtype, jnp.float32)) / 255
-        images = ((_dark_on_white(images) if config.strokes else images) - config.pixel_mean) / config.pixel_std
-    return jnp.moveaxis(images, 0, 2).astype(dtype)
+class FewShotNetwork(nn.Module, Part):
+    """Any encoder with any head. Its inputs are pixels from 0 to 255, or what a frozen backbone gave for them.
 
+    With `train`, normalisation uses the batch's statistics. Without it, an image's features do not depend
+    on the rest of the batch. The head's weights are kept under its name, so another head can take its place.
 
-def _dark_on_white(images: Images) -> Images:
-    """Stretches each drawing to full contrast, and inverts it if its ground, the larger part, is dark."""
-    darkest, lightest = images.min((1, 2, 3), keepdims=True), images.max((1, 2, 3), keepdims=True)
-    images = (images - darkest) / jnp.maximum(lightest - darkest, 1 / 255)
-    return jnp.where(images.mean((1, 2, 3), keepdims=True) < 0.5, 1 - images, images)
-
-
-class FewShotNetwork(nn.Module):
-    """Subclasses define `embed` and `score`.
-
-    With `train`, normalisation uses the batch's statistics. Without it, an image's features and
-    scores do not depend on the rest of the batch.
+    Example:
+        >>> network = build_network(Config(method="episodic", head="cosine"))
+        >>> type(network.encoder).__name__, type(network.head).__name__
+        ('ConvEncoder', 'CosineHead')
     """
 
-    config: ModelConfig
-    dtype: Any = jnp.float32
+    encoder: Encoder = supplied()
+    head: Head = supplied()
+    head_name: str = setting("head")
+    embedding: int | None = setting("model.embedding")
+    all_orientations: bool = setting("model.all_orientations")
+    test_statistics: bool = setting("transductive")
 
     def setup(self) -> None:
-        self.encoder = encoder_class(self.config)(self.config)
+        blocks = self.encoder.blocks() if self.encoder.inner_layers else ()
+        self.named_head = self.head.clone(parent=self, name=self.head_name, blocks=blocks)
+        if self.embedding:
+            self.project = nn.Dense(self.embedding)
 
-    def encode(self, images: Images, train: bool = False) -> Float[Array, "batch rows columns channels"]:
-        return jnp.moveaxis(self.encoder(encoder_input(images, self.config, self.dtype), train), 2, 0)
+    @property
+    def transductive(self) -> bool:
+        """Whether a query's scores may depend on the other queries."""
+        return self.test_statistics or self.head.transductive
 
-    def embed(self, images: Images, train: bool = False) -> Features:
-        return self.encode(images, train)
+    def encode(self, inputs: Images, train: bool = False) -> Features:
+        return self.encoder(
+            inputs if self.encoder.is_frozen else in_unit_range(inputs, self.encoder.dtype), train=train
+        )
 
-    def score(self, classes: Features, queries: Features, train: bool = False) -> Logits:
-        raise TypeError(f"{type(self).__name__} must define score.")
+    def embed(self, inputs: Images, train: bool = False) -> Features:
+        """Features as the head reads them. Vectors are of free length: the adaptive margin reads their norms."""
+        if self.head.reads == "maps":
+            features = self.encode(inputs, train)
+            return features[:, None, None] if features.ndim == 2 else features
+        if train or not self.all_orientations:
+            return self._vectors(inputs, train)
+        # Trained on rotations and mirrors as classes, the network is its own ensemble of eight.
+        views = [jnp.rot90(each, turns, (1, 2)) for each in (inputs, inputs[:, ::-1]) for turns in range(4)]
+        embeddings = unit_length(self._vectors(jnp.concatenate(views), train))
+        return jnp.concatenate(jnp.split(embeddings, ORIENTATIONS), axis=1)
 
-    def merge_shots(self, support: Vectors, as_if: int | None = None) -> Vectors:
-        """From [ways, shots, *features] to each class's features. A sum is scaled to that of `as_if` shots."""
-        return support.mean(1) * ((as_if or support.shape[1]) if self.config.shots == "sum" else 1)
+    def _vectors(self, inputs: Images, train: bool) -> Features:
+        features = self.encode(inputs, train)
+        flat = features.reshape(features.shape[0], -1).astype(jnp.promote_types(features.dtype, jnp.float32))
+        return self.project(flat) if self.embedding else flat
+
+    def fit(self, features: Features, labels: Labels, ways: int, train: bool = False, **evidence: Any) -> State:
+        return self.named_head.fit(features, labels, ways, train=train, **evidence)
+
+    def logits(self, state: State, queries: Features, train: bool = False) -> Logits:
+        return self.named_head.logits(state, queries, train=train)
+
+    def solve(self, task: Task, train: bool = False) -> tuple[Logits, Features]:
+        """The queries' logits, and the features of the examples and then the queries.
+
+        With `test_statistics`, the published Omniglot protocol, examples, queries and pairs are three
+        batches, each normalised by its own statistics, so the queries inform each other.
+        """
+        return self._solve(task, train, self.test_statistics)
+
+    def _solve(self, task: Task, train: bool, test_statistics: bool) -> tuple[Logits, Features]:
+        if test_statistics:
+            features, train = jnp.concatenate([self.embed(task.support, True), self.embed(task.queries, True)]), True
+        else:
+            features = self.embed(task.inputs, train)
+        examples, queries = jnp.split(features, [len(task.support)])
+        return self.logits(self.fit(examples, task.support_labels, task.ways, train), queries, train), features
 
     def __call__(
         self,
@@ -70,19 +103,42 @@ class FewShotNetwork(nn.Module):
         train: bool = False,
         transductive: bool = False,
     ) -> tuple[Logits, Features]:
-        """One episode's logits, and the features of its support images and then its queries.
+        """`solve` for examples that have a row for each class. `transductive` asks for the published protocol."""
+        chex.assert_shape(queries, (None, *support.shape[2:]), custom_message="Queries must be as the examples are.")
+        unlabelled = jnp.zeros(len(queries), jnp.int32)
+        task = Task.of(support, support)._replace(queries=queries, query_labels=unlabelled)
+        return self._solve(task, train, transductive or self.test_statistics)
 
-        `transductive` is the published protocol: support, queries and pairs are three batches,
-        each normalised by its own statistics, so the queries inform each other.
-        """
-        ways, shots = support.shape[:2]
-        examples = support.reshape(-1, *support.shape[2:])
-        if transductive:
-            features = jnp.concatenate([self.embed(examples, True), self.embed(queries, True)])
-        else:
-            # Joined flat: with a last axis of one channel, XLA copies pixel by pixel.
-            images = jnp.concatenate([examples.ravel(), queries.ravel()]).reshape(-1, *queries.shape[1:])
-            features = self.embed(images, train)
-        example_features, query_features = jnp.split(features, [ways * shots])
-        classes = self.merge_shots(example_features.reshape(ways, shots, *features.shape[1:]))
-        return self.score(classes, query_features, train or transductive), features
+    @nn.nowrap
+    def idle_settings(self) -> Mapping[str, str]:
+        idle: dict[str, str] = {}
+        if self.head.reads == "maps":
+            reason = f"the head {self.head_name} compares maps, not vectors"
+            idle |= {"model.embedding": reason, "model.all_orientations": reason}
+        if self.encoder.is_frozen:
+            idle["model.all_orientations"] = "a frozen encoder's features are computed once, from the upright image"
+        return idle
+
+
+def build_network(config: Config, dtype: Any = jnp.float32) -> FewShotNetwork:
+    """The encoder and the head that the settings name.
+
+    Args:
+        config: the settings. Without a `head`, the method's own is taken.
+        dtype: the precision of the encoder's activations.
+
+    Returns:
+        The network, without weights.
+
+    Example:
+        >>> build_network(Config(method="prototype")).head_name
+        'prototype'
+    """
+    if not (own_head := registry.objective_class(config.method).default_head):
+        raise UserError(f"A {config.method} model does not classify images.")
+    name = config.head or own_head
+    kind = registry.head_class(name)
+    # A learned projection stands on the summary alone.
+    encoder = build_encoder(config, dtype=dtype, inner_layers=kind.reads == "layers" and not config.model.embedding)
+    head = parts.build(kind, name, config)
+    return parts.build(FewShotNetwork, "", config, encoder=encoder, head=head, head_name=name)

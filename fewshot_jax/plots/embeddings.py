@@ -6,20 +6,18 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float, Int
 
-from fewshot_jax.evaluation.pairs import PairScores
 from fewshot_jax.plots.figures import panels, show_image
 
 Units = Float[np.ndarray, "count features"]
 Labels = Int[np.ndarray, "count"]
 
 
-def plot_roc(path: Path, curves: Mapping[str, PairScores], title: str) -> None:
+def plot_roc(path: Path, curves: Mapping[str, tuple[np.ndarray, np.ndarray]], title: str) -> None:
+    """Each curve is its false-positive rates and its recalls."""
     with panels(path, 1, 2) as ((whole, strict),):
-        for name, scores in curves.items():
+        for name, curve in curves.items():
             for axes in (whole, strict):
-                axes.plot(
-                    scores.false_positive_rates, scores.recalls, label=f"{name}: AUC {scores.summary()['auc']:.3f}"
-                )
+                axes.plot(*curve, label=name)
                 axes.set(xlabel="false-positive rate", ylabel="recall")
         strict.set(xlim=(0, 0.02), xticks=(0, 0.01, 0.02))
         whole.set_title(title)
@@ -27,7 +25,7 @@ def plot_roc(path: Path, curves: Mapping[str, PairScores], title: str) -> None:
 
 
 def plot_queries(path: Path, images: np.ndarray, units: Units, labels: Labels, names: Sequence[str]) -> None:
-    """For three classes, a query and its squared distance to one example of every class."""
+    """For three classes, a query and its squared distance to one example of every class. A wrong nearest is red."""
     examples = np.searchsorted(labels, np.arange(len(names)))
     queries = examples[:3] + 1
     with panels(path, len(queries), len(names) + 1, (1.0, 1.25)) as grid:
@@ -35,7 +33,8 @@ def plot_queries(path: Path, images: np.ndarray, units: Units, labels: Labels, n
             show_image(row[0], images[query], f"query\n{names[labels[query]]}", "tab:blue")
             distances = np.square(units[examples] - units[query]).sum(1)
             for axes, example, distance in zip(row[1:], examples, distances, strict=True):
-                colour = "tab:green" if distance == distances.min() else "black"
+                verdict = "tab:green" if labels[example] == labels[query] else "tab:red"
+                colour = verdict if distance == distances.min() else "black"
                 show_image(axes, images[example], f"{names[labels[example]]}\n{distance:.2f}", colour)
 
 

@@ -16,10 +16,11 @@ def plot_episode(
     queries: np.ndarray,
     labels: Int[np.ndarray, "queries"],
     scores: Float[np.ndarray, "queries ways"],
+    overwrite: bool,
 ) -> None:
     """Classes across, queries down, and their scores between. The true class is framed; a mistake is red."""
     ways = len(examples)
-    with panels(path, 1, 1, (0.5 * (ways + 1), 0.5 * (len(queries) + 1))) as ((axes,),):
+    with panels(path, 1, 1, (0.5 * (ways + 1), 0.5 * (len(queries) + 1)), overwrite) as ((axes,),):
         axes.imshow(scores, cmap="Blues", vmin=0, vmax=1.6)
         for column, image in enumerate(examples):
             axes.imshow(image, cmap="gray", vmin=0, vmax=255, extent=(column - 0.45, column + 0.45, -0.55, -1.45))
@@ -35,10 +36,13 @@ def plot_episode(
 
 
 def plot_heat_maps(
-    path: Path, images: Mapping[str, np.ndarray], maps: Mapping[str, Float[np.ndarray, "images rows columns"]]
+    path: Path,
+    images: Mapping[str, np.ndarray],
+    maps: Mapping[str, Float[np.ndarray, "images rows columns"]],
+    overwrite: bool,
 ) -> None:
     """A row for each model, on the same images as it reads them: the paper's Figure 6."""
-    with panels(path, len(maps), max(map(len, maps.values())), (1.1, 1.3)) as grid:
+    with panels(path, len(maps), max(map(len, maps.values())), (1.1, 1.3), overwrite) as grid:
         for row, (name, heats) in zip(grid, maps.items(), strict=True):
             for axes, image, heat in zip(row, images[name], heats, strict=True):
                 show_image(axes, image, " ")  # Keeps a line free for the name, which may span many columns.
@@ -48,8 +52,8 @@ def plot_heat_maps(
             row[0].text(0, 1.06, name, fontsize=9, transform=row[0].transAxes, in_layout=False)
 
 
-def plot_shifts(path: Path, curves: Mapping[str, Mapping[str, Sequence[float]]]) -> None:
-    with panels(path, 1, 2) as (row,):
+def plot_shifts(path: Path, curves: Mapping[str, Mapping[str, Sequence[float]]], overwrite: bool) -> None:
+    with panels(path, 1, 2, overwrite=overwrite) as (row,):
         for axes, key in zip(row, ("accuracy", "consistency"), strict=True):
             for name, curve in curves.items():
                 axes.plot(curve["pixels"], curve[key], marker="o", label=name)

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import ttest_ind_from_stats
 
-from fewshot_jax.methods.base import Result
-from fewshot_jax.reproduction.running import Measurements
+from fewshot_jax.reproduction.running import Figures, Measurements
 from fewshot_jax.reproduction.tables import Cell, Table
 
 _AS_FRACTIONS = {"auc": 4, "jaccard": 3}  # Digits. Everything else is a percentage.
@@ -18,14 +17,14 @@ class Estimate(NamedTuple):
     seeds: int
 
 
-def estimate(cell: Cell, by_seed: list[list[Result]]) -> Estimate | None:
+def estimate(cell: Cell, by_seed: list[list[Figures]]) -> Estimate | None:
     values = [
         np.average([fold[cell.key] for fold in folds], weights=[fold.get("images", 1) for fold in folds])
         for folds in by_seed
     ]
     if len(values) > 1:
         return Estimate(float(np.mean(values)), float(np.std(values, ddof=1)), len(values))
-    return Estimate(values[0], by_seed[0][0]["ci95"] if cell.key == "accuracy" else None, 1) if values else None
+    return Estimate(values[0], by_seed[0][0]["episode_ci95"] if cell.key == "accuracy" else None, 1) if values else None
 
 
 def within_noise(one: Estimate | None, other: Estimate | None) -> bool:
@@ -60,13 +59,13 @@ def _cell_text(cell: Cell, ours: Estimate | None, is_noise: bool) -> str:
 
     text = "not run" if ours is None else number(ours.mean) + (f" ± {number(ours.spread)}" if ours.spread else "")
     published = f" ({number(cell.published).rstrip('0').rstrip('.')})" if cell.published else ""
-    return text + " ≈" * is_noise + published
+    return text + (" ≈" if is_noise else "") + published
 
 
-def _conditions(row: list[list[list[Result]]]) -> list[str]:
+def _conditions(row: list[list[list[Figures]]]) -> list[str]:
     measured = [by_seed for by_seed in row if by_seed]
 
-    def tested_on(folds: list[Result]) -> str:
+    def tested_on(folds: list[Figures]) -> str:
         unit = next(name for name in ("images", "pairs", "episodes") if name in folds[0])
         return f"{sum(fold[unit] for fold in folds):,} {unit}"
 

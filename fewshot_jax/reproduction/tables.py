@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from fewshot_jax.config.loading import Settings
+from fewshot_jax.config.keys import Settings
 from fewshot_jax.data.coseg import FOLDS
 
 
@@ -48,7 +48,7 @@ _RCN_PUBLISHED = (0.9984, 0.9982, 0.9805, 0.9929)
 def _omniglot(network: str, ways: int, shots: int, transductive: bool) -> list[Run]:
     setting = f"{ways}way_{shots}shot"
     overrides = {**_NETWORKS[network], "transductive": transductive, "eval.episodes": 10_000}
-    name = f"{network}_{setting}" + "_transductive" * transductive
+    name = f"{network}_{setting}" + ("_transductive" if transductive else "")
     return [Run(name, f"rcn_omniglot_{setting}", overrides | {"train.validate_every": 5000})]
 
 

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, UInt8
 
+from fewshot_jax.encoders.base import Variables, infer
 from fewshot_jax.encoders.transformer import PATCH, Dinov2
-from fewshot_jax.evaluation.batches import padded
 from fewshot_jax.losses.distances import unit_length
-from fewshot_jax.models.network import Variables, infer
+from fewshot_jax.models.batches import padded
 from fewshot_jax.segmentation.masks import refine
 from fewshot_jax.segmentation.network import BACKBONE_CUES, CoSegNet, Description, match
 from fewshot_jax.threads import map_ahead
@@ -37,14 +37,14 @@ def backbone_patches(
 
 @functools.partial(jax.jit, static_argnums=0)
 def describe(network: CoSegNet, variables: Variables, inputs: Array) -> Description:
-    return jax.tree.map(lambda each: each[0], infer(network, variables, "describe", inputs[None]))
+    return jax.tree.map(lambda each: each[0], infer(network, variables, inputs[None], method="describe"))
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def share_an_object(
     network: CoSegNet, variables: Variables, image: Description, partner: Description
 ) -> Bool[Array, ""]:
-    return infer(network, variables, "decide", match(image, partner)[1]) > 0
+    return infer(network, variables, match(image, partner)[1], method="decide") > 0
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -52,9 +52,9 @@ def _segment(
     network: CoSegNet, variables: Variables, image: Description, partners: Description, present: Bool[Array, "partners"]
 ) -> tuple[Float[Array, "patches"], Bool[Array, ""]]:
     matches, evidence = jax.lax.map(functools.partial(match, image), partners)
-    sharing = present * jax.nn.sigmoid(infer(network, variables, "decide", evidence))
+    sharing = present * jax.nn.sigmoid(infer(network, variables, evidence, method="decide"))
     matches = jnp.tensordot(sharing / (sharing.sum() + 1e-9), matches, 1)
-    logits = infer(network, variables, "segment", *jax.tree.map(lambda each: each[None], (image, matches)))
+    logits = infer(network, variables, *jax.tree.map(lambda each: each[None], (image, matches)), method="segment")
     return jax.nn.sigmoid(logits[0]), (sharing > 0.5).sum() >= _QUORUM * present.sum()
 
 

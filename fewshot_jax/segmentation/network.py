@@ -12,10 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from fewshot_jax.config.schema import ModelConfig
+from fewshot_jax.config.parts import Part, build, setting, supplied
+from fewshot_jax.config.schema import Config
+from fewshot_jax.encoders.base import Encoder, Images
+from fewshot_jax.encoders.building import build_encoder, in_unit_range
 from fewshot_jax.losses.distances import unit_length
-from fewshot_jax.models.encoders import encoder_class
-from fewshot_jax.models.network import Images, encoder_input
 
 PerPatch = Float[Array, "*batch patches"]
 Cues = Float[Array, "*batch patches cues"]
@@ -52,16 +53,17 @@ def _likeness(units: Array, direction: Array) -> PerPatch:
 class Decoder(nn.Module):
     """From cues to a logit for each patch. Each round shares evidence among similar and nearby patches."""
 
-    config: ModelConfig
+    width: int
+    depth: int
 
     @nn.compact
     def __call__(self, cues: Cues, units: Float[Array, "batch patches channels"]) -> PerPatch:
-        width, positions = self.config.width, jnp.asarray(_positions(units.shape[1]))
+        width, positions = self.width, jnp.asarray(_positions(units.shape[1]))
         likeness = units @ units.mT
         closeness = -jnp.square(positions[:, None] - positions[None]).sum(-1)[None] / 0.02
         mixers = nn.softmax(likeness / _TEMPERATURE), nn.softmax(likeness / (2 * _TEMPERATURE) + closeness)
         hidden = nn.gelu(nn.Dense(width)(cues))
-        for _ in range(self.config.depth):
+        for _ in range(self.depth):
             guess = nn.sigmoid(nn.Dense(1)(hidden)[..., 0])
             contrast = _likeness(units, _direction(units, guess) - _direction(units, 1 - guess))
             context = jnp.concatenate([hidden, *(mixer @ hidden for mixer in mixers), 4 * contrast[..., None]], -1)
@@ -69,24 +71,24 @@ class Decoder(nn.Module):
         return nn.Dense(1)(hidden)[..., 0]
 
 
-class CoSegNet(nn.Module):
-    config: ModelConfig
-    dtype: Any = jnp.float32
+class CoSegNet(nn.Module, Part):
+    encoder: Encoder = supplied()
+    width: int = setting("model.width")
+    depth: int = setting("model.depth")
+    hidden: int = setting("model.hidden")
 
     def setup(self) -> None:
-        if not self.config.has_frozen_backbone:
-            self.encoder = encoder_class(self.config)(self.config)
-        self.objects, self.decoder = Decoder(self.config), Decoder(self.config)
-        self.metric = MetricNetwork(self.config.width)
-        self.decision = nn.Sequential([nn.Dense(self.config.hidden), nn.gelu, nn.Dense(1)])
+        self.objects, self.decoder = Decoder(self.width, self.depth), Decoder(self.width, self.depth)
+        self.metric = MetricNetwork(self.width)
+        self.decision = nn.Sequential([nn.Dense(self.hidden), nn.gelu, nn.Dense(1)])
 
     def describe(self, inputs: Images, train: bool = False) -> Description:
         """`inputs` are pixels, or a frozen backbone's patches."""
-        if self.config.has_frozen_backbone:
+        if self.encoder.is_frozen:
             patches = inputs.reshape(len(inputs), -1, inputs.shape[-1]).astype(jnp.float32)
             features, given = jnp.split(patches, [patches.shape[-1] - BACKBONE_CUES], -1)
         else:
-            maps = jnp.moveaxis(self.encoder(encoder_input(inputs, self.config, self.dtype), train), 2, 0)
+            maps = self.encoder(in_unit_range(inputs, self.encoder.dtype), train=train)
             features = maps.reshape(len(maps), -1, maps.shape[-1]).astype(jnp.float32)
             # Centred, or all that a ReLU gives looks alike. Strength stands in for a backbone's attention.
             given, features = features.mean(-1, keepdims=True), features - features.mean(-1, keepdims=True)
@@ -117,6 +119,10 @@ class CoSegNet(nn.Module):
         images = self.describe(inputs, train)
         matches, evidence = jax.vmap(match)(images, jax.tree.map(lambda each: jnp.roll(each, -1, 0), images))
         return self.segment(images, matches), self.decide(evidence)
+
+
+def build_cosegnet(config: Config, dtype: Any = jnp.float32) -> CoSegNet:
+    return build(CoSegNet, config.method, config, encoder=build_encoder(config, dtype=dtype))
 
 
 class MetricNetwork(nn.Module):

@@ -5,14 +5,15 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 from jax.sharding import Mesh
+from jaxtyping import Array, Int
 
 from fewshot_jax.config.schema import Config, EpisodeConfig
 from fewshot_jax.data.episodes import ClassTable, class_table, draw_episode
 from fewshot_jax.data.image_set import ImageSet
 from fewshot_jax.training.devices import replicate
-from fewshot_jax.training.step import DRAW_STREAM, Images, Rows, derive_key
+from fewshot_jax.training.memory import device_memory
+from fewshot_jax.training.step import DRAW_STREAM, Batch, derive_key
 
 _STREAMED_BYTES_IN_A_CALL = 2**26
 _SHARE_OF_DEVICE_FOR_DATA = 0.4
@@ -21,11 +22,14 @@ _SHARE_OF_DEVICE_FOR_DATA = 0.4
 @functools.partial(jax.jit, static_argnums=(3, 4, 5))
 def draw_rows(
     seed: np.ndarray, first: np.ndarray, table: ClassTable, shape: EpisodeConfig, steps: int, episodes: int
-) -> Rows:
+) -> tuple[Int[Array, "steps episodes ways images"], Int[Array, "steps episodes ways"]]:
+    """The episodes' rows, and their classes numbered in the order of the array."""
+
     def draw(step: jax.Array, episode: jax.Array) -> jax.Array:
         return draw_episode(derive_key(seed, DRAW_STREAM, step, episode), table, shape)
 
-    return jax.vmap(jax.vmap(draw, (None, 0)), (0, None))(first + jnp.arange(steps), jnp.arange(episodes))
+    rows = jax.vmap(jax.vmap(draw, (None, 0)), (0, None))(first + jnp.arange(steps), jnp.arange(episodes))
+    return rows, jnp.searchsorted(jnp.sort(table.classes.starts), rows[..., 0], side="right") - 1
 
 
 class Feed:
@@ -45,21 +49,17 @@ class Feed:
         else:
             self._table, self._resident = replicate((table, image_set.images), mesh)
 
-    def take(self, first_step: int, count: int) -> tuple[Images, Rows]:
+    def take(self, first_step: int, count: int) -> Batch:
         config = self._config
         sizes = config.training_episode, self.steps, config.train.episodes_per_step
-        rows = draw_rows(np.uint32(config.seed), np.int32(first_step), self._table, *sizes)
+        rows, classes = draw_rows(np.uint32(config.seed), np.int32(first_step), self._table, *sizes)
         if not self.streams:
-            return self._resident, rows
+            return Batch(self._resident, rows, classes)
         needed = np.asarray(rows)[:count].ravel()
         images = np.zeros((rows.size, *self._images.shape[1:]), self._images.dtype)
         images[: len(needed)] = self._images[needed]
-        return replicate((images, np.arange(rows.size, dtype=np.int32).reshape(rows.shape)), self._mesh)
+        return replicate(Batch(images, np.arange(rows.size, dtype=np.int32).reshape(rows.shape), classes), self._mesh)
 
 
 def _fits(images: np.ndarray, mesh: Mesh) -> bool:
-    if statistics := mesh.local_devices[0].memory_stats():
-        memory = statistics["bytes_limit"]
-    else:  # CPU devices report nothing, and share the host's memory.
-        memory = psutil.virtual_memory().total / len(mesh.local_devices)
-    return images.nbytes <= _SHARE_OF_DEVICE_FOR_DATA * memory
+    return images.nbytes <= _SHARE_OF_DEVICE_FOR_DATA * device_memory(mesh)

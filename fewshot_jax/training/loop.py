@@ -1,7 +1,7 @@
 """The loop around the compiled steps: logging, validation, saving and stopping."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -9,16 +9,17 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from fewshot_jax.config.schema import TrainConfig
 from fewshot_jax.console import console, progress_bar
 from fewshot_jax.errors import Interrupted, TrainingError
-from fewshot_jax.methods.base import Method, Result
-from fewshot_jax.models.network import Variables
+from fewshot_jax.evaluation.protocols import Validator
+from fewshot_jax.objectives.base import Objective
 from fewshot_jax.training import devices
 from fewshot_jax.training.feed import Feed
 from fewshot_jax.training.records import Records
 from fewshot_jax.training.run_folder import METRICS_FILE, VALIDATION_FILE
 from fewshot_jax.training.signals import stop_requests
-from fewshot_jax.training.step import History, TrainState, build_advance, figure_names
+from fewshot_jax.training.step import Advance, History, TrainState, figure_names
 
 # Long enough to hide the host's work, and short enough to answer Ctrl-C.
 _SECONDS_IN_A_CALL = 1.0
@@ -38,24 +39,25 @@ class Loop:
 
     def __init__(
         self,
-        method: Method,
+        config: TrainConfig,
+        objective: Objective,
         mesh: Mesh,
         feed: Feed,
-        validate: Callable[[Variables], Result] | None,
+        validate: Validator | None,
         records: Records | None,
     ) -> None:
-        self._method, self._mesh, self._feed, self._validate, self._records = method, mesh, feed, validate, records
-        self._config = method.config.train
+        self._config, self._objective, self._mesh = config, objective, mesh
+        self._feed, self._validate, self._records = feed, validate, records
         self._origin = time.perf_counter() - (records.seconds if records else 0)
         self._upkeep_seconds = 0.0
         self._unlogged: list[np.ndarray] = []
         self._last_read = time.perf_counter()
         self._steps_in_a_call = 1
 
-    def run(self, initial: TrainState) -> TrainState:
+    def run(self, advance: Advance, initial: TrainState) -> TrainState:
         """Trains from a state on the host to the end, and returns the last state on the host."""
         config, step = self._config, int(initial.step)
-        advance, state = build_advance(self._method, self._mesh), devices.replicate(initial, self._mesh)
+        state = devices.replicate(initial, self._mesh)
         running: _Call | None = None
         with stop_requests() as requested, progress_bar(visible=self._records is not None) as bar:
             task = bar.add_task("Training", total=config.steps, completed=step)
@@ -64,7 +66,7 @@ class Loop:
             while step < config.steps:
                 cadences = (config.log_every, config.validate_every, config.checkpoint_every)
                 count = min(self._steps_in_a_call, config.steps - step, *(each - step % each for each in cadences))
-                state, history = advance(state, *self._feed.take(step, count), np.int32(count))
+                state, history = advance(state, self._feed.take(step, count), np.int32(count))
                 sent = _Call(step, step + count, history, devices.highest_on_any_host(requested(), self._mesh))
                 step += count
                 # Reading the call before this one keeps the devices busy while the host waits.
@@ -99,20 +101,19 @@ class Loop:
         self._unlogged.append(history)
         if call.end % self._config.log_every == 0 or call.end in (1, self._config.steps):
             means = np.concatenate(self._unlogged).mean(0).tolist()
-            figures, self._unlogged = dict(zip(figure_names(self._method), means, strict=True)), []
+            figures, self._unlogged = dict(zip(figure_names(self._objective), means, strict=True)), []
             if self._records:
                 clocks = {"seconds": now - self._origin, "upkeep_seconds": self._upkeep_seconds}
                 self._records.log(METRICS_FILE, call.end, figures | clocks)
-            self._method.check_progress(figures)
+            self._objective.check_progress(figures)
         return int(call.stop_signal)
 
     def _run_validation(self, state: TrainState) -> None:
         with self._upkeep():
             if self._validate and self._records:
-                result = self._validate(state.variables)
-                figures = {name: value for name, value in result.items() if isinstance(value, float)}
+                figures = self._validate(state.variables)
                 self._records.log(VALIDATION_FILE, int(state.step), figures)
-                headline = next(name for name in ("auc", "jaccard", "accuracy") if name in figures)
+                headline = next(iter(figures))
                 console.print(
                     f"Step {state.step:,} of {self._config.steps:,}: validation {headline} {figures[headline]:.4f}"
                 )

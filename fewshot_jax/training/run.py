@@ -1,55 +1,78 @@
 """A run from start to finish: check everything, train, score and plot."""
 
 import json
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 import jax
 import numpy as np
 
-from fewshot_jax.config import Config, updated
-from fewshot_jax.config.schema import EvalConfig
+from fewshot_jax.config import Config, registry, updated, usage
+from fewshot_jax.config.keys import settings_of
+from fewshot_jax.config.schema import INPUT_KEYS
 from fewshot_jax.console import console
 from fewshot_jax.data.cache import digest
 from fewshot_jax.data.episodes import class_table
 from fewshot_jax.data.image_set import Splits
 from fewshot_jax.data.provenance import TrainedOn
 from fewshot_jax.data.sources import resolve_source
-from fewshot_jax.encoders.checkpoints import resolve_backbone
-from fewshot_jax.files import write_whole
-from fewshot_jax.methods import build_method
-from fewshot_jax.methods.base import Method, Result
-from fewshot_jax.methods.scoring import scorer
-from fewshot_jax.models.network import Variables
+from fewshot_jax.evaluation.protocols import Protocol, refuse_idle_protocol
+from fewshot_jax.evaluation.results import Result
+from fewshot_jax.evaluation.scoring import build_protocol, scorer
+from fewshot_jax.files import expand_path, write_whole
+from fewshot_jax.objectives.base import build_objective
 from fewshot_jax.storage.models import StoredModel
 from fewshot_jax.training import devices, run_folder
 from fewshot_jax.training.feed import Feed
 from fewshot_jax.training.loop import Loop
+from fewshot_jax.training.memory import compile_within_memory
 from fewshot_jax.training.records import Records, read_lines
-from fewshot_jax.training.step import TrainState, init_state
+from fewshot_jax.training.step import TrainState, build_advance, build_init
 
 
 def train(config: Config, workdir: str | Path) -> Result:
-    """Trains in `workdir`, or resumes there, and returns what `result.json` holds."""
-    folder, mesh = Path(workdir).expanduser(), devices.episode_mesh(config.train.episodes_per_step)
+    """Trains a model and tests it. Called again, it resumes a run that was stopped.
+
+    Args:
+        config: the settings, as from `load_config`.
+        workdir: the run's folder, which gets its checkpoints, model, logs and plots.
+
+    Returns:
+        The test's result, which `result.json` holds too.
+
+    Example:
+        >>> from fewshot_jax.config import load_config
+        >>> small = {"train.steps": 1, "model.width": 4, "data.size": 16, "eval.episodes": 2}
+        >>> train(load_config("quickstart", small), "runs/first").steps
+        1
+    """
+    folder, mesh = expand_path(workdir), devices.episode_mesh(config.train.episodes_per_step)
     with ExitStack() as stack:
         with devices.failing_together():
-            config = with_absolute_paths(config)
-            method = build_method(config)
-            splits = method.load_splits(config.episode.ways)
+            config = settled(config, run_folder.stored_settings(folder))
+            build_objective(config).check(config)
+            protocol = build_protocol(config)
+            splits = protocol.load_splits(config.episode.ways)
             class_table(splits.train, config.training_episode, "training")
-            trained_on = TrainedOn.of(splits)
-            validate, score = _validator(method, splits), scorer(method, splits, trained_on)
+            objective, trained_on = build_objective(config, len(splits.train.names)), TrainedOn.of(splits)
+            validate = protocol.validator(splits.validation) if splits.validation else None
+            score, weights = scorer(protocol, splits, trained_on), objective.network.encoder.fingerprint()
             if first_host := jax.process_index() == 0:
-                stack.enter_context(run_folder.claim(folder, config, digest(splits.all.digests)))
+                run_folder.refuse_other_run(folder, config, digest(splits.all.digests))
 
             def as_model(state: TrainState) -> StoredModel:
-                threshold = method.threshold(state.variables, splits.validation or splits.train)
-                return StoredModel(config, state.variables, trained_on, int(state.step), threshold)
+                threshold = protocol.threshold(state.variables, splits.validation or splits.train)
+                return StoredModel(config, state.variables, trained_on, int(state.step), threshold, weights)
 
-            inputs = method.prepare(splits.train)
-            feed, untrained = Feed(config, inputs, mesh), devices.to_host(init_state(method, inputs.images))
+            inputs = protocol.inputs(splits.train)
+            feed, init = Feed(config, inputs, mesh), build_init(config, objective, inputs.images)
+            shapes = jax.eval_shape(init, np.uint32(config.seed))
+            refuse_idle_protocol(config, shapes.variables)
+            advance = build_advance(config, objective, mesh)
+            advance = compile_within_memory(advance, shapes, feed.take(0, 1), config, mesh)
+            untrained = devices.to_host(init(np.uint32(config.seed)))
+            if first_host:
+                stack.enter_context(run_folder.claim(folder, config, digest(splits.all.digests)))
             records = stack.enter_context(closing(Records(folder, untrained, as_model))) if first_host else None
 
         state = jax.tree.map(np.asarray, devices.from_first_host(records.state if records else untrained))
@@ -58,27 +81,31 @@ def train(config: Config, workdir: str | Path) -> Result:
             console.print(
                 f"{start} in {folder}, on {mesh.size} of {jax.device_count()} {jax.default_backend()} devices."
             )
-        state = Loop(method, mesh, feed, validate, records).run(state)
+        state = Loop(config.train, objective, mesh, feed, validate, records).run(advance, state)
         result = score(StoredModel(config, state.variables, trained_on, int(state.step)))
         if first_host:
-            _plot(method, folder, untrained, state, splits)
-            write_whole(folder / run_folder.RESULT_FILE, json.dumps(result).encode() + b"\n")
+            _plot(protocol, folder, untrained, state, splits)
+            write_whole(folder / run_folder.RESULT_FILE, json.dumps(dict(result)).encode() + b"\n")
     return result
 
 
-def with_absolute_paths(config: Config) -> Config:
-    encoder = resolve_backbone(config.model.encoder) if config.model.has_frozen_backbone else config.model.encoder
-    return updated(config, {"data.source": resolve_source(config.data.source), "model.encoder": encoder})
+def settled(config: Config, stored: dict[str, object]) -> Config:
+    """The config as its run keeps it: with absolute paths, and with every setting that counts and no other.
+
+    `stored` are the settings that the run already has. Earlier formats kept some that did nothing.
+    """
+    given = settings_of(config)
+    usage.refuse_idle(config, [key for key in given if key not in stored or stored[key] != given[key]])
+    encoder = registry.encoder_class(config.model.encoder).locate(config.model.encoder)
+    places = {"data.source": resolve_source(config.data.source), "model.encoder": encoder}
+    reading = {f"data.{key}": given[f"data.{key}"] for key in INPUT_KEYS}
+    version = {"data.version": stored.get("data.version", 2)} if stored else {}
+    return usage.with_own_defaults(usage.without_idle(updated(config, places | reading | version)))
 
 
-def _validator(method: Method, splits: Splits) -> Callable[[Variables], Result] | None:
-    settings = EvalConfig(split="validation", episodes=method.config.train.validation_episodes)
-    return method.evaluator(splits.validation, settings, quick=True) if splits.validation else None
-
-
-def _plot(method: Method, folder: Path, untrained: TrainState, trained: TrainState, splits: Splits) -> None:
+def _plot(protocol: Protocol, folder: Path, untrained: TrainState, trained: TrainState, splits: Splits) -> None:
     from fewshot_jax.plots.curves import plot_curves  # Matplotlib would delay the first step.
 
     plots, logs = folder / run_folder.PLOTS, (run_folder.METRICS_FILE, run_folder.VALIDATION_FILE)
     plot_curves(plots / "curves.png", *(read_lines(folder / name) for name in logs))
-    method.plot(plots, untrained.variables, trained.variables, getattr(splits, method.config.eval.split))
+    protocol.plot(plots, untrained.variables, trained.variables, getattr(splits, protocol.config.eval.split))

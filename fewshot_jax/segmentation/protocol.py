@@ -1,54 +1,58 @@
-"""CoSegNet, trained on masks, triplets and decisions together."""
+"""Testing CoSegNet: whole groups of photos, scored at their masks' own size."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from jaxtyping import Array, Float, PRNGKeyArray
 from PIL import Image
 
-from fewshot_jax.config.schema import AugmentConfig, Config, EvalConfig
-from fewshot_jax.data.augment import Episode, augment
+from fewshot_jax.config.schema import Config, EvalConfig
 from fewshot_jax.data.coseg import MaskedSet, load_groups
 from fewshot_jax.data.image_set import ImageSet, Splits
+from fewshot_jax.encoders.base import Variables
 from fewshot_jax.encoders.checkpoints import load_backbone
 from fewshot_jax.errors import UserError
-from fewshot_jax.evaluation.frozen import cached_features
-from fewshot_jax.losses.episodic import Scalar
-from fewshot_jax.methods import triplet_term
-from fewshot_jax.methods.base import Figures, Method, Result
-from fewshot_jax.models.network import Variables, infer
+from fewshot_jax.evaluation.protocols import Protocol, Validator
+from fewshot_jax.evaluation.results import Result
+from fewshot_jax.models.frozen import cached_features
 from fewshot_jax.segmentation import groups as cosegmentation
 from fewshot_jax.segmentation import masks
-from fewshot_jax.segmentation.distractors import with_distractors
-from fewshot_jax.segmentation.network import BACKBONE_CUES, CoSegNet, Description, match
+from fewshot_jax.segmentation.network import Description, build_cosegnet
 
 _QUICK_PHOTOS, _SHOWN_GROUPS, _MOST_PAIRS = 4, 24, 500
 
 
-class CosegmentMethod(Method):
-    """An episode is `ways` groups of different subjects. Each image's last channel is its mask, from 0 to 255."""
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class MaskResult(Result):
+    """Means over photos, and the decision network's balanced accuracy."""
 
+    jaccard: float
+    precision: float
+    pixel_accuracy: float
+    decision_accuracy: float
+    images: int
+
+    def lines(self) -> list[str]:
+        return [
+            f"Jaccard {self.jaccard:.3f}, precision {self.precision:.1%}, pixel accuracy {self.pixel_accuracy:.1%}"
+            f" over {self.images:,} photos; decisions {self.decision_accuracy:.1%}"
+        ]
+
+
+class MaskProtocol(Protocol):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
-        shape = config.training_episode
-        if shape.ways < 4 or shape.groups != shape.ways or config.transductive:
-            raise UserError("Co-segmentation trains on at least 4 ways, in as many groups, and is never transductive.")
-        if config.data.split != "shuffled" or (config.model.has_frozen_backbone and config.augment != AugmentConfig()):
-            raise UserError("Co-segmentation splits by subject, and a frozen backbone takes no augment.* settings.")
-        self.network = CoSegNet(config.model)
-        self.figure_names = ("mask_loss", "decision_loss", *triplet_term.figure_names(config.triplet))
+        self.network = build_cosegnet(config)
+        self.network.encoder.input_format(config.data)
 
     def load_splits(self, ways: int) -> Splits:
         return load_groups(self.config.data, ways)
 
-    def prepare(self, image_set: ImageSet) -> ImageSet:
-        if not self.config.model.has_frozen_backbone:
+    def inputs(self, image_set: ImageSet) -> ImageSet:
+        if not self.network.encoder.is_frozen:
             return image_set
         backbone = load_backbone(self.config.model.encoder)
 
@@ -64,56 +68,26 @@ class CosegmentMethod(Method):
             image_set, images=np.concatenate(groups), starts=np.cumsum(image_set.counts) - image_set.counts
         )
 
-    def init(self, key: PRNGKeyArray, episode: Episode) -> Variables:
-        variables = dict(self.network.init(key, episode[0, ..., :-1], train=True))
-        return variables | triplet_term.init_state(episode.shape[0] * episode.shape[1])
+    def evaluator(self, image_set: ImageSet, seen_classes: bool) -> Callable[[Variables], Result]:
+        figures, count = self._figures(image_set, image_set, self.config.eval), int(image_set.counts.sum())
+        return lambda variables: MaskResult(protocol="whole groups", images=count, **figures(variables))
 
-    def loss(self, variables: Variables, episode: Episode, key: PRNGKeyArray) -> tuple[Scalar, Variables, Figures]:
-        augment_key, paste_key, triplet_key = jax.random.split(key, 3)
-        network, (ways, each) = self.network.clone(dtype=self.dtype), episode.shape[:2]
-        episode = augment(augment_key, episode, self.config.augment)
-        inputs, objects, targets = with_distractors(
-            paste_key, episode, BACKBONE_CUES * self.config.model.has_frozen_backbone
-        )
-        images, state = network.apply(variables, inputs, train=True, method="describe", mutable=["batch_stats"])
+    def validator(self, image_set: ImageSet) -> Validator:
+        return self._figures(image_set, image_set.part(0, _QUICK_PHOTOS), self.validation_settings)
 
-        def meet(partners: np.ndarray) -> tuple[Array, Array]:
-            return jax.vmap(match)(images, jax.tree.map(lambda part: part[partners.ravel()], images))
-
-        order = np.arange(ways * each).reshape(ways, each)
-        matches, same = jax.tree.map(
-            lambda *parts: jnp.stack(parts), *(meet(np.roll(order, n, 1)) for n in range(1, each))
-        )
-        # Distractors come from the next group, so negatives are two groups away and hold none of each other.
-        _, different = meet(np.roll(order, (2, 1), (0, 1)))
-        logits = infer(network, variables, "segment", images, matches.mean(0))
-        mask_loss = _mask_loss(logits, targets) + _mask_loss(images.saliency, objects)
-        decisions = infer(network, variables, "decide", jnp.stack([same[0], different]))
-        decision_loss = optax.sigmoid_binary_cross_entropy(decisions, jnp.array([[1.0], [0.0]])).mean()
-        labels = jnp.arange(ways).repeat(each)
-        term, memory, figures = triplet_term.triplet_term(
-            self.config.triplet, variables, images.embedding, labels, ways, triplet_key
-        )
-        figures |= {"mask_loss": mask_loss, "decision_loss": decision_loss}
-        return mask_loss + decision_loss + self.config.triplet.weight * term, dict(state) | memory, figures
-
-    def evaluator(self, image_set: ImageSet, config: EvalConfig, quick: bool = False) -> Callable[[Variables], Result]:
+    def _figures(self, image_set: ImageSet, scored: ImageSet, config: EvalConfig) -> Callable[[Variables], Any]:
         if len(set(image_set.groups)) < 2 or image_set.counts.min() < 2:
             raise UserError(f"The {config.split} split needs two subjects, and two photos in each group.")
-        scored = image_set.part(0, _QUICK_PHOTOS) if quick else image_set
 
-        def evaluate(variables: Variables) -> Result:
+        def evaluate(variables: Variables) -> dict[str, float]:
             variables = jax.device_put(variables)
             groups = self._describe(variables, image_set, scored)
             scores = [masks.mask_scores(*pair) for _, *pair in self._masks(variables, scored, groups)]
             means = {name: float(np.mean([each[name] for each in scores])) for name in scores[0]}
             decisions = self._decision_accuracy(variables, scored, groups, config)
-            return {"protocol": "whole groups", **means, "decision_accuracy": decisions, "images": len(scores)}
+            return means | {"decision_accuracy": decisions}
 
         return evaluate
-
-    def check_progress(self, figures: Mapping[str, float]) -> None:
-        triplet_term.refuse_collapse(figures)
 
     def plot(self, folder: Path, untrained: Variables, trained: Variables, image_set: ImageSet) -> None:
         from fewshot_jax.plots.sheet import Cell, save_sheet, thumbnail
@@ -130,7 +104,7 @@ class CosegmentMethod(Method):
 
     def _describe(self, variables: Variables, whole: ImageSet, wanted: ImageSet) -> list[list[Description]]:
         """The first images of each group of `whole`, as many as `wanted` has."""
-        inputs = self.prepare(whole)
+        inputs = self.inputs(whole)
         return [
             [
                 cosegmentation.describe(self.network, variables, image[..., :-1])
@@ -165,12 +139,3 @@ class CosegmentMethod(Method):
                     bool(cosegmentation.share_an_object(self.network, variables, images[anchor], partner)) == truth
                 )
         return float(np.mean(right))
-
-
-def _mask_loss(logits: Float[Array, "batch patches"], targets: Float[Array, "batch side side"]) -> Scalar:
-    """Cross-entropy, plus one minus the soft Jaccard index so that small objects count."""
-    grid = round(logits.shape[1] ** 0.5)
-    targets = jax.image.resize(targets, (len(targets), grid, grid), "linear").reshape(logits.shape)
-    predicted = jax.nn.sigmoid(logits)
-    jaccard = (jnp.minimum(predicted, targets).sum(1) + 0.1) / (jnp.maximum(predicted, targets).sum(1) + 0.1)
-    return optax.sigmoid_binary_cross_entropy(logits, targets).mean() + 1 - jaccard.mean()

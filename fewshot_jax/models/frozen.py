@@ -1,31 +1,18 @@
-"""A frozen backbone's features: computed from pixels, and cached for whole sets."""
+"""A frozen backbone's features, cached for whole sets."""
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Callable, Iterable
 
-import jax
 import numpy as np
-from jaxtyping import Array, Float, UInt8
 
-from fewshot_jax.config import Config
+from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.console import track
 from fewshot_jax.data.cache import Classes, cached_image_set, digest
 from fewshot_jax.data.image_set import ImageSet
 from fewshot_jax.data.images import read_image, to_pixels
-from fewshot_jax.encoders.checkpoints import load_backbone
-from fewshot_jax.encoders.transformer import Dinov2
-from fewshot_jax.models.network import Variables
+from fewshot_jax.encoders.base import Encoder
 from fewshot_jax.threads import map_ahead
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def class_tokens(
-    module: Dinov2, variables: Variables, pixels: UInt8[Array, "batch size size 3"]
-) -> Float[Array, "batch 1 1 width"]:
-    """Each image's summary, as a map of one position so that any head can read it."""
-    return module.apply(variables, pixels, class_token_only=True)[0][:, None]
 
 
 def cached_features(
@@ -44,11 +31,14 @@ def cached_features(
     return dataclasses.replace(image_set, images=features.images, starts=features.starts)
 
 
-def class_token_set(image_set: ImageSet, config: Config) -> ImageSet:
-    backbone, colour = load_backbone(config.model.encoder), config.model_input
+def network_inputs(image_set: ImageSet, encoder: Encoder, data: DataConfig) -> ImageSet:
+    """The set as the network reads it: its pixels, or what the encoder's backbone gives for them."""
+    if not (backbone := encoder.backbone()):
+        return image_set
+    data = encoder.input_format(data)
 
     def compute(image: np.ndarray) -> np.ndarray:
-        pixels = to_pixels(read_image(image), colour.size, colour.channels)  # The source has padded or cropped it.
-        return np.asarray(class_tokens(backbone.module, backbone.variables, pixels[None]))[0]
+        pixels = to_pixels(read_image(image), data.size, data.channels)  # The source has padded or cropped it.
+        return np.asarray(backbone.apply(backbone.variables, pixels[None]))[0]
 
-    return cached_features(image_set, ["class tokens", backbone.fingerprint, colour.size], compute)
+    return cached_features(image_set, ["features", backbone.fingerprint, backbone.recipe, data.size], compute)
