@@ -1,5 +1,6 @@
 """Finding a checkpoint's files, in a folder or on the Hugging Face hub. Nothing here imports JAX."""
 
+import contextlib
 import dataclasses
 import json
 import re
@@ -8,11 +9,14 @@ from typing import Any
 
 from fewshot_jax.console import console, printable
 from fewshot_jax.errors import UserError
+from fewshot_jax.files import expand_path
 
 CONFIG_FILE = "config.json"
 _WEIGHTS_FILE = "model.safetensors"
 _INDEX_FILE = "model.safetensors.index.json"
 _ANNOUNCED_BYTES = 10**7
+_USUAL_SIZE = 224
+JOINER = "+"
 
 # Each name's repository and commit. The commit is fixed so that a name always means the same weights.
 PINNED = {
@@ -87,16 +91,45 @@ Source = Folder | Repository
 
 
 def is_checkpoint_folder(name: str) -> bool:
-    return (Path(name).expanduser() / CONFIG_FILE).is_file()
+    return (expand_path(name) / CONFIG_FILE).is_file()
+
+
+def is_pinned(name: str) -> bool:
+    """Whether it is a name in `PINNED`, or the repository of one."""
+    return name in PINNED or name in dict(PINNED.values())
+
+
+def split_names(joined: str) -> list[str]:
+    """The checkpoints of `dinov2-small+siglip2-base`. A plus within a folder's path joins nothing."""
+    pieces, names = joined.split(JOINER), []
+    while pieces:
+        folders = (count for count in range(len(pieces), 1, -1) if is_checkpoint_folder(JOINER.join(pieces[:count])))
+        count = next(folders, 1)
+        names.append(JOINER.join(pieces[:count]))
+        del pieces[:count]
+    return names
+
+
+def usual_size(name: str) -> int:
+    """The side of the images that it was trained on, in whole patches. DINOv2 saw several, and is quick at 224."""
+    if is_pinned(name):
+        return _USUAL_SIZE
+    # A stored model knows its size, and must still open when its checkpoint has moved.
+    with contextlib.suppress(UserError, KeyError, TypeError):
+        config = read_json(find_source(name), CONFIG_FILE)
+        if "dinov2" not in config["model_type"]:
+            vision = config.get("vision_config", config)
+            return vision["image_size"] - vision["image_size"] % vision.get("patch_size", 1)
+    return _USUAL_SIZE
 
 
 def find_source(name: str) -> Source:
     """Where the files of a folder, a name in `PINNED` or an `owner/repository[@revision]` are."""
     if is_checkpoint_folder(name):
-        return Folder(Path(name).expanduser().resolve())
+        return Folder(expand_path(name).resolve())
     if name in PINNED:
         return Repository(*PINNED[name])
-    if not _REPOSITORY.fullmatch(name):
+    if expand_path(name).is_dir() or not _REPOSITORY.fullmatch(name):
         raise UserError(
             f"There is no checkpoint in {printable(name)}: it has no {CONFIG_FILE}. If the weights have moved, give"
             " their new folder, as --model beside --classifier or as model.encoder=FOLDER for a run."
@@ -110,7 +143,7 @@ def lasting_name(name: str) -> str:
     source = find_source(name)
     if isinstance(source, Folder):
         return str(source.path)
-    if (source.name, source.revision) in PINNED.values():
+    if is_pinned(name):
         return name
     commit = required_file(source, CONFIG_FILE).parent.name  # The hub's cache has a folder for each commit.
     return f"{source.name}@{commit}"

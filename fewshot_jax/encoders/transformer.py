@@ -96,6 +96,6 @@ class AttentionPool(nn.Module):
     @nn.compact
     def __call__(self, tokens: Tokens) -> tuple[Tokens, Weights]:
         probe = self.param("probe", nn.initializers.zeros, (self.layout.width,))
-        queries = jnp.broadcast_to(probe, (len(tokens), 1, self.layout.width))
+        queries = jnp.broadcast_to(probe, (tokens.shape[0], 1, self.layout.width))
         attended, weights = Attention(self.layout.heads, name="attention")(queries, tokens)
         return FeedForward(self.layout, name="feed_forward")(attended), weights

@@ -48,7 +48,7 @@ class PatchEmbedding(nn.Module):
 
     @nn.compact
     def __call__(self, pixels: Pixels) -> Tokens:
-        batch, rows, columns = len(pixels), pixels.shape[1] // self.patch, pixels.shape[2] // self.patch
+        batch, rows, columns = pixels.shape[0], pixels.shape[1] // self.patch, pixels.shape[2] // self.patch
         mean, deviation = np.array([self.mean, self.deviation], np.float32).reshape(2, 1, 1, 1, 3)
         normal = (pixels[:, : rows * self.patch, : columns * self.patch] / 255 - mean) / deviation
         patches = normal.reshape(batch, rows, self.patch, columns, self.patch * 3).swapaxes(2, 3)
@@ -94,7 +94,7 @@ class VisionTower(nn.Module):
 
     def __call__(self, pixels: Pixels, class_token_only: bool = False) -> tuple[Tokens, Array]:
         view = self.describe(pixels)
-        patches = view.patches.reshape(len(pixels), -1, self.layout.width)
+        patches = view.patches.reshape(pixels.shape[0], -1, self.layout.width)
         tokens = view.summary[:, None] if class_token_only else jnp.concatenate([view.summary[:, None], patches], 1)
         if class_token_only:
             tokens = self.finish(self.embedding(pixels))[0][:, None]
@@ -107,9 +107,9 @@ class VisionTower(nn.Module):
         summary, weights = self._summarise(states[-1], weights)
 
         def patches(tokens: Tokens) -> Patches:
-            return self.normal_patches(tokens).reshape(len(pixels), *grid, -1)
+            return self.normal_patches(tokens).reshape(pixels.shape[0], *grid, -1)
 
-        attention = weights[:, :, 0, self.embedding.leading :].reshape(len(pixels), -1, *grid)
+        attention = weights[:, :, 0, self.embedding.leading :].reshape(pixels.shape[0], -1, *grid)
         return View(summary, patches(states[-1]), attention, tuple(patches(states[layer]) for layer in layers))
 
     def finish(self, tokens: Tokens, done: int = 0) -> tuple[Summary, list[Tokens]]:
