@@ -52,7 +52,7 @@ def test_the_same_weights_in_other_files_are_the_same_checkpoint(tiny_dinov2, co
     repack(copy)
     original, repacked = load_checkpoint(str(tiny_dinov2)), load_checkpoint(str(copy))
     assert largest_difference(original, repacked) == 0
-    assert original.full_fingerprint == repacked.full_fingerprint
+    assert original.fingerprint == repacked.fingerprint
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
@@ -70,12 +70,12 @@ def test_the_fingerprint_notices_one_changed_number_and_another_count_of_heads(c
         tensors["encoder.layer.1.mlp.fc2.weight"][-1, -1] += 1e-3
         return tensors
 
-    fingerprints = [load_checkpoint(str(copy)).full_fingerprint]
+    fingerprints = [load_checkpoint(str(copy)).fingerprint]
     rewrite(copy, change_the_last_number)
-    fingerprints.append(load_checkpoint(str(copy)).full_fingerprint)
+    fingerprints.append(load_checkpoint(str(copy)).fingerprint)
     config = json.loads((copy / "config.json").read_text())
     (copy / "config.json").write_text(json.dumps(config | {"num_attention_heads": 4}))
-    fingerprints.append(load_checkpoint(str(copy)).full_fingerprint)
+    fingerprints.append(load_checkpoint(str(copy)).fingerprint)
     assert len(set(fingerprints)) == 3
 
 

@@ -21,7 +21,7 @@ class Section(BaseModel):
 
 class DataConfig(Section):
     source: str = Field(default="omniglot", min_length=1)
-    split: Literal["shuffled", "vinyals", "lake", "images"] = "shuffled"
+    split: Literal["shuffled", "vinyals", "lake", "images", "none"] = "shuffled"
     size: int = Field(default=28, ge=12, le=518)
     channels: Literal[1, 3] = 1
     pad: bool = False

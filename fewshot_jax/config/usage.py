@@ -93,6 +93,10 @@ def _idle_in_any_run(config: Config) -> Iterator[tuple[str, str]]:
     if data.split == "images":
         for key in ("data.validation_classes", "data.test_classes"):
             yield key, "data.split=images holds out images, not classes"
+    if data.split == "none":
+        held_out = ("data.validation_classes", "data.test_classes", "data.train_on_validation")
+        for key in ("eval", *held_out, "train.validate_every", "train.validation_episodes"):
+            yield key, "data.split=none trains on all examples, and cross-validates"
     if data.crop_to_ink:
         yield "data.pad", "data.crop_to_ink gives a square already"
     if data.channels == 1:

@@ -29,6 +29,7 @@ class Block(NamedTuple):
     width: int
     is_summary: bool = True  # An encoder's own last word on the image, and not an inner layer.
     matches_names: bool = False  # It lies in the space of `Encoder.embed_names`.
+    is_trained: bool = False  # Training changed it. The summary as it was before is then another block.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -39,6 +40,11 @@ class Backbone:
     variables: Variables
     fingerprint: str  # Tells two sets of weights apart, wherever their files are.
     recipe: str = ""  # Tells two computations with the same weights apart.
+
+
+def is_same_weights(stored: str, actual: str | None) -> bool:
+    """Whether two fingerprints agree. Formats 1 and 2 stored only the first part of a checkpoint's."""
+    return actual is not None and stored in (actual, actual.partition("-")[0])
 
 
 class Encoder(nn.Module, Part):
@@ -81,6 +87,16 @@ class Encoder(nn.Module, Part):
     def is_frozen(self) -> bool:
         """Whether it has a `backbone`. Unlike that, this loads nothing."""
         return False
+
+    @property
+    def is_pretrained(self) -> bool:
+        """Whether it has a useful summary before any training, which `untrained` gives."""
+        return False
+
+    @nn.nowrap
+    def untrained(self, inputs: Images) -> Features | None:
+        """A pretrained encoder's summary of the network's inputs, as it was before any training."""
+        return None
 
     @nn.nowrap
     def input_format(self, data: DataConfig) -> DataConfig:

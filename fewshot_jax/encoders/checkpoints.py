@@ -12,17 +12,24 @@ import jax
 import numpy as np
 from safetensors import SafetensorError
 
-from fewshot_jax.console import printable
+from fewshot_jax.console import console, printable
 from fewshot_jax.data.cache import digest, stamp
 from fewshot_jax.encoders.base import Variables
 from fewshot_jax.encoders.families import FAMILIES, TOKEN_TABLE, Family
-from fewshot_jax.encoders.hub import CONFIG_FILE, PINNED, Source, find_source, read_json, required_file, weight_files
+from fewshot_jax.encoders.hub import (
+    CONFIG_FILE,
+    TOKENIZER_FILE,
+    Folder,
+    Source,
+    find_source,
+    read_json,
+    required_file,
+    weight_files,
+)
 from fewshot_jax.encoders.tensors import Tensors
 from fewshot_jax.encoders.text_tower import TextTower
 from fewshot_jax.encoders.vision import VisionTower
 from fewshot_jax.errors import UserError
-
-HUB_NAMES = tuple(PINNED)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,15 +38,18 @@ class Checkpoint:
 
     Attributes:
         fingerprint: tells two sets of weights apart, wherever their files are.
-        has_text: whether `load_text_tower` finds one.
+        has_text: whether it has a text tower too, and a tokenizer.
     """
 
     module: VisionTower
     variables: Variables
     fingerprint: str
-    full_fingerprint: str
     has_text: bool
     source: Source
+
+    @property
+    def full_fingerprint(self) -> str:
+        return self.fingerprint
 
 
 def load_checkpoint(name: str) -> Checkpoint:
@@ -65,12 +75,6 @@ def load_checkpoint(name: str) -> Checkpoint:
 load_backbone = load_checkpoint
 
 
-def resolve_backbone(name: str) -> str:
-    """A folder as an absolute path, so that a stored model finds it again from anywhere."""
-    folder = Path(name).expanduser()
-    return str(folder.resolve()) if (folder / CONFIG_FILE).is_file() else name
-
-
 def load_text_tower(source: Source) -> tuple[TextTower, Variables, Tensors]:
     """The tower and its weights, which are not kept, and the tensors among which its `TOKEN_TABLE` lies unread."""
     family, config = _family(source)
@@ -93,7 +97,10 @@ def _read(source: Source, files: tuple[Path, ...], _stamp: str) -> Checkpoint:
         variables = jax.device_put({"params": params})
         sampled, whole = _fingerprints(tensors, module, params)
         has_text = bool(family.text and tensors.beside(TOKEN_TABLE))
-    return Checkpoint(module, variables, sampled, f"{sampled}-{whole}", has_text, source)
+    if has_text and isinstance(source, Folder) and not source.local(TOKENIZER_FILE):
+        console.print(f"{source} has no {TOKENIZER_FILE}, so class names will not count as evidence.")
+        has_text = False
+    return Checkpoint(module, variables, f"{sampled}-{whole}", has_text, source)
 
 
 def _fingerprints(tensors: Tensors, module: VisionTower, params: Variables) -> tuple[str, str]:

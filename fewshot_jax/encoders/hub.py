@@ -12,6 +12,7 @@ from fewshot_jax.errors import UserError
 from fewshot_jax.files import expand_path
 
 CONFIG_FILE = "config.json"
+TOKENIZER_FILE = "tokenizer.json"
 _WEIGHTS_FILE = "model.safetensors"
 _INDEX_FILE = "model.safetensors.index.json"
 _ANNOUNCED_BYTES = 10**7

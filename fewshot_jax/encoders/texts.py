@@ -1,5 +1,6 @@
 """Embedding texts with a checkpoint's text tower, which is loaded only for those that the cache lacks."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -12,15 +13,20 @@ from fewshot_jax.data.cache import stamp
 from fewshot_jax.encoders.cache import FeatureCache
 from fewshot_jax.encoders.checkpoints import load_text_tower
 from fewshot_jax.encoders.families import TOKEN_TABLE
-from fewshot_jax.encoders.hub import CONFIG_FILE, Source, required_file, weight_files
+from fewshot_jax.encoders.hub import CONFIG_FILE, TOKENIZER_FILE, Source, required_file, weight_files
 from fewshot_jax.errors import UserError
 from fewshot_jax.threads import map_ahead
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
-TOKENIZER_FILE = "tokenizer.json"
+_PROMPT = "this is a photo of {}."
 _DEFAULT_PADDING = 1  # As in the configs of SigLIP and CLIP. SigLIP 2's tokenizer names its own.
+
+
+def embed_class_names(source: Source, names: Sequence[str]) -> Float[np.ndarray, "names width"]:
+    """Each name as a caption, with the underscores and hyphens of a folder's name read as spaces."""
+    return embed_texts(source, [_PROMPT.format(re.sub("[_-]+", " ", name)) for name in names])
 
 
 def embed_texts(source: Source, texts: Sequence[str]) -> Float[np.ndarray, "texts width"]:

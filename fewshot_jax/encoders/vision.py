@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Shaped
 
+from fewshot_jax.encoders.base import Variables
 from fewshot_jax.encoders.transformer import AttentionPool, Layout, Tokens, TransformerBlock, Weights
 
 Pixels = Shaped[Array, "batch height width 3"]  # From 0 to 255.
@@ -102,15 +103,14 @@ class VisionTower(nn.Module):
 
     def describe(self, pixels: Pixels, layers: Sequence[int] = ()) -> View:
         """The summary and the patches, and the patches after each block in `layers`, which count from 1."""
-        grid = pixels.shape[1] // self.patch, pixels.shape[2] // self.patch
         states, weights = self._run(self.embedding(pixels), 0, first_token_only=False)
         summary, weights = self._summarise(states[-1], weights)
+        last, *inner = (self.norm(self.on_grid(states[layer], pixels)) for layer in (-1, *layers))
+        attention = self.on_grid(weights[:, :, 0].mT, pixels).transpose(0, 3, 1, 2)
+        return View(summary, last, attention, tuple(inner))
 
-        def patches(tokens: Tokens) -> Patches:
-            return self.normal_patches(tokens).reshape(pixels.shape[0], *grid, -1)
-
-        attention = weights[:, :, 0, self.embedding.leading :].reshape(pixels.shape[0], -1, *grid)
-        return View(summary, patches(states[-1]), attention, tuple(patches(states[layer]) for layer in layers))
+    def tokens(self, pixels: Pixels) -> Tokens:
+        return self.embedding(pixels)
 
     def finish(self, tokens: Tokens, done: int = 0) -> tuple[Summary, list[Tokens]]:
         """The summary of tokens that have passed `done` blocks, and what went into each later block.
@@ -120,9 +120,17 @@ class VisionTower(nn.Module):
         states, weights = self._run(tokens, done, first_token_only=self.pool is None)
         return self._summarise(states[-1], weights)[0], states[:-1]
 
-    def normal_patches(self, tokens: Tokens) -> Tokens:
-        """The patches alone, through the final norm."""
-        return self.norm(tokens[:, self.embedding.leading :])
+    @nn.nowrap
+    def params_after(self, params: Variables, done: int) -> Variables:
+        """Those that `finish` reads."""
+        earlier = {"embedding", *(f"blocks_{index}" for index in range(done))}
+        return {name: each for name, each in params.items() if name not in earlier}
+
+    @nn.nowrap
+    def on_grid(self, tokens: Tokens, pixels: Pixels) -> Patches:
+        """The patches among the tokens of these pixels, each in its place."""
+        batch, height, width, _ = pixels.shape
+        return tokens[:, self.embedding.leading :].reshape(batch, height // self.patch, width // self.patch, -1)
 
     def _run(self, tokens: Tokens, done: int, first_token_only: bool) -> tuple[list[Tokens], Weights]:
         states = [tokens]

@@ -100,6 +100,11 @@ def _test_config(model: StoredModel, settings: Settings) -> Config:
         defaults |= {f"data.{key}": getattr(DataConfig(), key) for key in _SPLIT_KEYS}
         defaults |= {"eval.split": EvalConfig().split, "episode.groups": None}
     config = updated(trained, {**defaults, **settings, "data.source": source})
+    if config.data.split == "none":
+        raise UserError(
+            "data.split=none holds nothing out to test on: such a run's verdict is in its result.json. Give other"
+            " classes as data.source, or score new photos of the same classes with predict --report."
+        )
     usage.refuse_idle(config, settings)
     return config
 

@@ -1,44 +1,92 @@
-"""A frozen backbone's features, cached for whole sets."""
+"""A frozen backbone's features, each computed once and then taken from the cache."""
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
+import jax
 import numpy as np
 
 from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.console import track
-from fewshot_jax.data.cache import Classes, cached_image_set, digest
 from fewshot_jax.data.image_set import ImageSet
 from fewshot_jax.data.images import read_image, to_pixels
-from fewshot_jax.encoders.base import Encoder
+from fewshot_jax.encoders.base import Backbone, Encoder
+from fewshot_jax.encoders.cache import FeatureCache
+from fewshot_jax.files import cache_folder
+from fewshot_jax.models.batches import padded
 from fewshot_jax.threads import map_ahead
+
+_ACCELERATOR_BATCH = 16
+
+
+class CachedBackbone:
+    """Every batch has one size, so nothing recompiles and an image's features ignore its company.
+
+    Attributes:
+        batch_size: the most images that one call takes. On a CPU, each core works fastest on a photo of its own.
+    """
+
+    def __init__(self, backbone: Backbone, data: DataConfig) -> None:
+        self._backbone, self._shape = backbone, (data.size, data.size, data.channels)
+        self.cache = FeatureCache([backbone.fingerprint, backbone.recipe, self._shape, jax.default_backend()])
+        self.batch_size = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH
+
+    def __call__(self, images: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The features of square images, which are enlarged first if they were stored small or grey."""
+        known = [self.cache.get(image) for image in images]
+        missing = [image for image, features in zip(images, known, strict=True) if features is None]
+        computed = iter(self._compute(missing) if missing else ())
+        return [next(computed) if features is None else features for features in known]
+
+    def _compute(self, images: Sequence[np.ndarray]) -> np.ndarray:
+        pixels = [
+            each if each.shape == self._shape else to_pixels(read_image(each), *self._shape[1:]) for each in images
+        ]
+        batch = self._backbone.apply(self._backbone.variables, padded(np.stack(pixels), self.batch_size))
+        features = np.asarray(batch, np.float32)[: len(images)]
+        for image, each in zip(images, features, strict=True):
+            self.cache.put(image, each)
+        return features
+
+
+def network_inputs(image_set: ImageSet, encoder: Encoder, data: DataConfig) -> ImageSet:
+    """The set as the network reads it: its pixels, or what the encoder's backbone gives for them."""
+    data = encoder.input_format(data)
+    if not (backbone := encoder.backbone()):
+        return image_set
+    compute, rows = CachedBackbone(backbone, data), image_set.rows
+    batches = (rows[start : start + compute.batch_size] for start in range(0, len(rows), compute.batch_size))
+    features = map_ahead(lambda batch: compute(list(image_set.images[batch])), batches)
+    return _with_features(image_set, itertools.chain.from_iterable(features))
 
 
 def cached_features(
     image_set: ImageSet, identity: Iterable[object], compute: Callable[[np.ndarray], np.ndarray]
 ) -> ImageSet:
     """The same classes with `compute(image)` for each image. `identity` tells computations apart."""
+    cache = FeatureCache([*identity, jax.default_backend()])
 
-    def build() -> Classes:
-        rows = image_set.rows
-        features = track(map_ahead(lambda row: compute(image_set.images[row]), rows), len(rows), "Computing features")
-        for name, count in zip(image_set.names, image_set.counts, strict=True):
-            yield name, itertools.islice(features, count)
+    def features_of(row: int) -> np.ndarray:
+        if (features := cache.get(image := image_set.images[row])) is None:
+            cache.put(image, features := compute(image))
+        return features
 
-    content = digest([*image_set.digests, image_set.starts.tolist(), image_set.counts.tolist()])
-    features = cached_image_set([*identity, *image_set.names, int(image_set.starts[0])], content, build)
-    return dataclasses.replace(image_set, images=features.images, starts=features.starts)
+    return _with_features(image_set, map_ahead(features_of, image_set.rows))
 
 
-def network_inputs(image_set: ImageSet, encoder: Encoder, data: DataConfig) -> ImageSet:
-    """The set as the network reads it: its pixels, or what the encoder's backbone gives for them."""
-    if not (backbone := encoder.backbone()):
-        return image_set
-    data = encoder.input_format(data)
+def stack_on_disk(arrays: Iterable[np.ndarray]) -> np.ndarray:
+    """`np.stack` for more than memory holds. Its file has no name, and goes when the array does."""
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=cache_folder()) as file:
+        for array in arrays:
+            file.write(array.tobytes())
+        file.flush()
+        return np.memmap(file, array.dtype, "r").reshape(-1, *array.shape)
 
-    def compute(image: np.ndarray) -> np.ndarray:
-        pixels = to_pixels(read_image(image), data.size, data.channels)  # The source has padded or cropped it.
-        return np.asarray(backbone.apply(backbone.variables, pixels[None]))[0]
 
-    return cached_features(image_set, ["features", backbone.fingerprint, backbone.recipe, data.size], compute)
+def _with_features(image_set: ImageSet, features: Iterator[np.ndarray]) -> ImageSet:
+    counts = image_set.counts
+    stacked = stack_on_disk(track(features, int(counts.sum()), "Computing features"))
+    return dataclasses.replace(image_set, images=stacked, starts=np.cumsum(counts) - counts)

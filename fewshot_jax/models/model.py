@@ -20,6 +20,7 @@ from fewshot_jax.models.batches import in_batches, padded
 from fewshot_jax.models.network import ORIENTATIONS, FewShotNetwork, build_network
 
 _PIXELS_IN_A_BATCH, _LARGEST_BATCH = 128 * 28 * 28, 256
+_NUMBERS_FOR_A_PIXEL = 8
 # An accelerator waits for launches, where a CPU waits for its cache.
 _ACCELERATOR_FACTOR = 16
 # Arrays of about this many numbers stay in a CPU's cache.
@@ -62,7 +63,9 @@ class Model:
     ) -> Float[np.ndarray, "count *features"]:
         """The features of `change(inputs[rows])`, in batches of one shape and of bounded size."""
         views = ORIENTATIONS if self.network.all_orientations else 1
-        size = min(max(_PIXELS_IN_A_BATCH // (views * math.prod(inputs.shape[1:-1])), 1), _LARGEST_BATCH)
+        # A long vector holds tokens that have fine-tuned blocks still to pass.
+        pixels = max(math.prod(inputs.shape[1:-1]), inputs.shape[-1] // _NUMBERS_FOR_A_PIXEL)
+        size = min(max(_PIXELS_IN_A_BATCH // (views * pixels), 1), _LARGEST_BATCH)
         size *= 1 if jax.default_backend() == "cpu" else _ACCELERATOR_FACTOR
         return in_batches(lambda rows: self.embed(change(inputs[rows])), size, rows)
 

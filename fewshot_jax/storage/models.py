@@ -12,7 +12,7 @@ from safetensors.numpy import save
 
 from fewshot_jax.config import Config
 from fewshot_jax.data.provenance import TrainedOn
-from fewshot_jax.encoders.base import Variables
+from fewshot_jax.encoders.base import Variables, is_same_weights
 from fewshot_jax.encoders.building import build_encoder
 from fewshot_jax.errors import UserError
 from fewshot_jax.storage.migrations import FORMAT_VERSION, refuse_newer_format, stored_config
@@ -32,7 +32,7 @@ class StoredModel:
 
     def refuse_other_weights(self, config: Config) -> None:
         """`config` is this model's, or one that says where the pretrained weights have moved."""
-        if self.backbone and build_encoder(config).fingerprint() != self.backbone:
+        if self.backbone and not is_same_weights(self.backbone, build_encoder(config).fingerprint()):
             raise UserError(f"This model was trained on other weights than {config.model.encoder} now has.")
 
     def header(self) -> dict[str, Any]:
