@@ -1,0 +1,1 @@
+"""A fitted classifier as one ONNX file, from a picture of any size to the answer."""
