@@ -1,0 +1,161 @@
+"""Cosines to the class means, after discounting the ways in which the examples of one class differ.
+
+This is the geometry of shrunk LDA. With the within-class scatter S and a ridge λ, the inner product is
+aᵀ λ(S + λI)⁻¹ b, kept as aᵀb - (aᵀN)(bᵀN) for a matrix N with no more columns than examples or features.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from scipy import linalg, sparse
+
+from fewshot_jax.encoders.base import Block
+from fewshot_jax.heads.auto_blocks import ByBlock, HostFeatures, HostLabels, block_scales, columns
+from fewshot_jax.losses.distances import Vectors, similarities, squared_norms, unit_length
+
+_SHRINKAGE = 0.05  # Of the scatter's mean eigenvalue, among those that the examples can reach.
+_USUAL_PAIR_COSINE = 0.3
+_ROWS_AT_ONCE = 4096
+_TINY = 1e-9
+
+_Pair = tuple[np.ndarray, np.ndarray]
+
+
+class Metric(NamedTuple):
+    """Vectors here are measured from `centre`, the mean of the class means."""
+
+    scales: Float[np.ndarray, "blocks"]
+    centre: Float[np.ndarray, "width"]
+    nuisance: Float[np.ndarray, "rank width"]
+    ridge: Float[np.ndarray, ""]
+    counts: Float[np.ndarray, "ways"]
+    means: Float[np.ndarray, "ways width"]
+    projections: Float[np.ndarray, "ways rank"]  # Of the means, on the nuisance.
+
+
+def fit_metric(features: HostFeatures, labels: HostLabels, ways: int, blocks: Sequence[Block]) -> Metric:
+    """Beside the features, it needs memory for the classes and for the square of the width, whatever the count."""
+    scales, counts = block_scales(features, labels, blocks), np.bincount(labels, minlength=ways)
+    chunks = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(labels), _ROWS_AT_ONCE)]
+    shares = sparse.csc_array((1 / counts[labels], (labels, np.arange(len(labels)))), (ways, len(labels)))
+    means = np.zeros((ways, features.shape[1]))
+    for rows in chunks:
+        means += shares[:, rows] @ _scaled(features[rows], scales, blocks)
+
+    def residuals(rows: slice | np.ndarray) -> np.ndarray:
+        return _scaled(features[rows], scales, blocks) - means[labels[rows]]
+
+    width, accompanied = features.shape[1], np.flatnonzero(counts[labels] > 1)
+    if len(accompanied) <= width:
+        root = residuals(accompanied)
+    else:  # A square root of the scatter stands in for the residuals.
+        scatter = np.zeros((width, width))
+        for rows in chunks:
+            part = residuals(rows).astype(np.float32)
+            scatter += part.T @ part
+        root = linalg.cholesky(scatter + (1e-6 * scatter.trace() + _TINY) / np.sqrt(width) * np.eye(width))
+    freedom = np.clip(len(labels) - np.count_nonzero(counts), 1, width)
+    ridge = _SHRINKAGE * squared_norms(root).sum() / freedom + 1e-6
+    factor = np.linalg.cholesky(root @ root.T + ridge * np.eye(len(root)))
+    nuisance = linalg.solve_triangular(factor, root, lower=True) if len(root) else np.zeros((1, width))
+
+    centre = means.sum(0) / max(np.count_nonzero(counts), 1)
+    means = (means - centre) * (counts > 0)[:, None]
+    floats = (scales, centre, nuisance, ridge, counts, means, means @ nuisance.T)
+    return Metric(*(np.asarray(each, np.float32) for each in floats))
+
+
+def cosines(
+    metric: Metric, queries: Float[Array, "queries width"], blocks: Sequence[Block], offset: float = 0
+) -> Float[Array, "queries ways"]:
+    """Each query's cosine to each class mean, as seen from the centre, or from `offset` of the way to zero."""
+    nuisance = jnp.asarray(metric.nuisance)
+    points = _scaled(queries, metric.scales, blocks) - (1 - offset) * metric.centre
+    projected = similarities(points, nuisance)
+    means, projections = map(jnp.asarray, _classes(metric, offset))
+    products = similarities(points, means) - similarities(projected, projections)
+    return _cosine(
+        products,
+        (squared_norms(points) - squared_norms(projected))[:, None],
+        squared_norms(means) - squared_norms(projections),
+    )
+
+
+def held_out_cosines(
+    metric: Metric, features: HostFeatures, labels: HostLabels, blocks: Sequence[Block], offset: float = 0
+) -> Float[np.ndarray, "examples ways"]:
+    """What `cosines` would give for each of these examples, had it been left out. Each needs a classmate.
+
+    Leaving one out moves its class's mean and the centre along its residual, and takes that residual from the
+    scatter, so the Sherman-Morrison formula gives the new products. The blocks' weights and the ridge stay.
+    """
+    metric = Metric(*(np.asarray(each, np.float64) for each in metric))
+    points = _scaled(features, metric.scales, blocks) - (1 - offset) * metric.centre
+    queries, classes = (points, points @ metric.nuisance.T), _classes(metric, offset)
+    residuals = (queries[0] - classes[0][labels], queries[1] - classes[1][labels])
+
+    def paired(left: _Pair, right: _Pair) -> np.ndarray:
+        return ((left[0] * right[0]).sum(1) - (left[1] * right[1]).sum(1))[:, None]
+
+    def to_classes(left: _Pair) -> np.ndarray:
+        return left[0] @ classes[0].T - left[1] @ classes[1].T
+
+    others = metric.counts[labels, None] - 1
+    # How far the query and each class move along the residual, as seen from the new origin.
+    query_step = (1 - offset) / (others * np.count_nonzero(metric.counts))
+    class_steps = query_step - (labels[:, None] == np.arange(len(metric.counts))) / others
+    length, query_along, classes_along = paired(residuals, residuals), paired(queries, residuals), to_classes(residuals)
+    gain = 1 / (metric.ridge * others / (others + 1) - length).clip(1e-6 * metric.ridge)
+
+    def moved(product: np.ndarray, left: _Pair, right: _Pair) -> np.ndarray:
+        (left_along, left_step), (right_along, right_step) = left, right
+        stepped = product + left_step * right_along + right_step * left_along + left_step * right_step * length
+        return stepped + gain * (left_along + left_step * length) * (right_along + right_step * length)
+
+    query, means = (query_along, query_step), (classes_along, class_steps)
+    return _cosine(
+        moved(to_classes(queries), query, means),
+        moved(paired(queries, queries), query, query),
+        moved(paired(classes, classes).T, means, means),
+    )
+
+
+def held_out_margins(
+    metric: Metric, features: HostFeatures, labels: HostLabels, blocks: Sequence[Block], offset: float = 0
+) -> tuple[Float[np.ndarray, "examples ways"], Float[np.ndarray, "ways"]]:
+    """How far `held_out_cosines` lie above what a member of each class should reach, and that expected cosine.
+
+    If two images of a class have the cosine c, a new one has c·sqrt(n / (1 + (n - 1)·c)) to the mean of n.
+    """
+
+    def expected(pair: np.ndarray | float, counts: np.ndarray) -> np.ndarray:
+        return pair * np.sqrt(counts / (1 + (counts - 1) * pair))
+
+    if not len(labels):
+        return np.zeros((0, len(metric.counts))), expected(_USUAL_PAIR_COSINE, metric.counts)
+    held_out = held_out_cosines(metric, features, labels, blocks, offset)
+    own, others = (np.arange(len(labels)), labels), metric.counts[labels] - 1
+    # The usual value counts as one more example, which keeps a lone pair of near copies from deciding.
+    pairs = np.linspace(0.1, 0.99, 179)
+    misfits = (expected(pairs[:, None], others) - held_out[own]).sum(1) + pairs - _USUAL_PAIR_COSINE
+    pair = pairs[np.abs(misfits).argmin()]
+    margins = held_out - expected(pair, metric.counts)
+    margins[own] = held_out[own] - expected(pair, others)
+    return margins, expected(pair, metric.counts)
+
+
+def _scaled(features: Vectors, scales: ByBlock, blocks: Sequence[Block]) -> Vectors:
+    parts = [unit_length(features[:, part]) * scales[index] for index, part in enumerate(columns(blocks))]
+    return np.concatenate(parts, 1) if isinstance(features, np.ndarray) else jnp.concatenate(parts, 1)
+
+
+def _classes(metric: Metric, offset: float) -> _Pair:
+    shift = offset * metric.centre
+    return metric.means + shift, metric.projections + (metric.nuisance * shift).sum(1)
+
+
+def _cosine(products: Vectors, left_squares: Vectors, right_squares: Vectors) -> Vectors:
+    return products * (left_squares.clip(_TINY) * right_squares.clip(_TINY)) ** -0.5
