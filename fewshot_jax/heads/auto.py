@@ -12,14 +12,13 @@ from scipy.special import logsumexp, softmax
 
 from fewshot_jax.encoders.base import Block, Features
 from fewshot_jax.heads.auto_blocks import HostFeatures, HostLabels, columns, spread_over_classes
-from fewshot_jax.heads.auto_metric import Metric, cosines, fit_metric, held_out_margins
+from fewshot_jax.heads.auto_metric import MOST_HELD_OUT, Metric, cosines, fit_metric, held_out_margins
 from fewshot_jax.heads.base import Head, Logits
 from fewshot_jax.losses.distances import similarities, unit_length
 from fewshot_jax.losses.episodic import Labels
 
 NameVectors = Float[np.ndarray, "ways name_width"]
 
-_MOST_HELD_OUT = 1000
 # The prior of the scale, which decides where no example can be held out, or none is then mistaken.
 _SCALE_PER_COSINE = 35.0
 _SCALE_GROWTH = 0.2
@@ -69,7 +68,7 @@ class AutoHead(Head):
         metric = fit_metric(examples, classes, ways, blocks)
         names = np.zeros((ways, 0), np.float32) if names is None else np.asarray(names, np.float32)
 
-        chosen = spread_over_classes(classes, _MOST_HELD_OUT)
+        chosen = spread_over_classes(classes, MOST_HELD_OUT)
         examples, classes, present = examples[chosen], classes[chosen], metric.counts > 0
         name_logits = _NAME_SCALE * unit_length(examples[:, _beside_names(blocks, names)]) @ names.T
         usual = np.average(name_logits, 0, 1 / np.bincount(classes)[classes]) if len(classes) else np.zeros(ways)
@@ -86,18 +85,18 @@ class AutoHead(Head):
 
     def logits(self, state: AutoState, queries: Features, train: bool = False) -> Logits:
         queries, blocks = jnp.asarray(queries), blocks_or_whole(self.blocks, queries.shape[1])
-        logits = state.scale * (cosines(state.metric, queries, blocks) - state.expected)
+        logits = state.scale * (cosines(state.metric, queries, blocks) - state.expected[None])
         if not state.names.size:
             return logits
         name_logits = _NAME_SCALE * name_cosines(state.names, queries, blocks)
-        logits += state.name_weight * (name_logits - state.usual_name_logits)
+        logits += state.name_weight * (name_logits - state.usual_name_logits[None])
 
         # The names divide the probability between each class that has only a name and all the others together.
         def total(each: Logits) -> Float[Array, "queries 1"]:
-            return jax.nn.logsumexp(jnp.where(state.metric.counts > 0, each, -1e9), 1, keepdims=True)
+            return jax.nn.logsumexp(jnp.where(state.metric.counts[None] > 0, each, -1e9), 1, keepdims=True)
 
         named = name_logits - state.handicap
-        return jnp.where(state.metric.counts > 0, logits - total(logits) + total(name_logits), named)
+        return jnp.where(state.metric.counts[None] > 0, logits - total(logits) + total(name_logits), named)
 
 
 def blocks_or_whole(blocks: Sequence[Block], width: int) -> Sequence[Block]:

@@ -13,11 +13,13 @@ from jaxtyping import Array, Float
 from scipy import linalg, sparse
 
 from fewshot_jax.encoders.base import Block
-from fewshot_jax.heads.auto_blocks import ByBlock, HostFeatures, HostLabels, block_scales, columns
+from fewshot_jax.heads.auto_blocks import ByBlock, HostFeatures, HostLabels, block_scales, columns, spread_over_classes
 from fewshot_jax.losses.distances import Vectors, similarities, squared_norms, unit_length
 
+MOST_HELD_OUT = 1000  # Enough to settle a temperature, a threshold or an estimate.
 _SHRINKAGE = 0.05  # Of the scatter's mean eigenvalue, among those that the examples can reach.
 _USUAL_PAIR_COSINE = 0.3
+_LARGEST_MATRIX = 2**25  # Of the scatter. Features too wide for it take their scatter from some of the examples.
 _ROWS_AT_ONCE = 4096
 _TINY = 1e-9
 
@@ -49,7 +51,10 @@ def fit_metric(features: HostFeatures, labels: HostLabels, ways: int, blocks: Se
         return _scaled(features[rows], scales, blocks) - means[labels[rows]]
 
     width, accompanied = features.shape[1], np.flatnonzero(counts[labels] > 1)
-    if len(accompanied) <= width:
+    if len(accompanied) <= width or width**2 > _LARGEST_MATRIX:
+        accompanied = np.intersect1d(
+            accompanied, spread_over_classes(labels, max(_LARGEST_MATRIX // width, MOST_HELD_OUT))
+        )
         root = residuals(accompanied)
     else:  # A square root of the scatter stands in for the residuals.
         scatter = np.zeros((width, width))
@@ -57,7 +62,7 @@ def fit_metric(features: HostFeatures, labels: HostLabels, ways: int, blocks: Se
             part = residuals(rows).astype(np.float32)
             scatter += part.T @ part
         root = linalg.cholesky(scatter + (1e-6 * scatter.trace() + _TINY) / np.sqrt(width) * np.eye(width))
-    freedom = np.clip(len(labels) - np.count_nonzero(counts), 1, width)
+    freedom = np.clip(len(accompanied) - len(np.unique(labels[accompanied])), 1, width)
     ridge = _SHRINKAGE * squared_norms(root).sum() / freedom + 1e-6
     factor = np.linalg.cholesky(root @ root.T + ridge * np.eye(len(root)))
     nuisance = linalg.solve_triangular(factor, root, lower=True) if len(root) else np.zeros((1, width))
@@ -73,14 +78,14 @@ def cosines(
 ) -> Float[Array, "queries ways"]:
     """Each query's cosine to each class mean, as seen from the centre, or from `offset` of the way to zero."""
     nuisance = jnp.asarray(metric.nuisance)
-    points = _scaled(queries, metric.scales, blocks) - (1 - offset) * metric.centre
+    points = _scaled(queries, metric.scales, blocks) - (1 - offset) * metric.centre[None]
     projected = similarities(points, nuisance)
     means, projections = map(jnp.asarray, _classes(metric, offset))
     products = similarities(points, means) - similarities(projected, projections)
     return _cosine(
         products,
         (squared_norms(points) - squared_norms(projected))[:, None],
-        squared_norms(means) - squared_norms(projections),
+        (squared_norms(means) - squared_norms(projections))[None],
     )
 
 
@@ -153,8 +158,8 @@ def _scaled(features: Vectors, scales: ByBlock, blocks: Sequence[Block]) -> Vect
 
 
 def _classes(metric: Metric, offset: float) -> _Pair:
-    shift = offset * metric.centre
-    return metric.means + shift, metric.projections + (metric.nuisance * shift).sum(1)
+    shift = offset * metric.centre[None]
+    return metric.means + shift, metric.projections + (metric.nuisance * shift).sum(1)[None]
 
 
 def _cosine(products: Vectors, left_squares: Vectors, right_squares: Vectors) -> Vectors:
