@@ -55,12 +55,28 @@ class Attention(nn.Module):
         def by_head(name: str, inputs: Tokens) -> Array:
             return nn.Dense(width, name=name)(inputs).reshape(*inputs.shape[:2], self.heads, -1).swapaxes(1, 2)
 
-        scores = (by_head("query", queries) * (width // self.heads) ** -0.5) @ by_head("key", tokens).mT
-        if self.causal:
-            scores = jnp.where(jnp.tri(tokens.shape[1], dtype=bool)[None, None], scores, -jnp.inf)
-        weights = nn.softmax(scores)
-        attended = (weights @ by_head("value", tokens)).swapaxes(1, 2)
+        queries = by_head("query", queries) * (width // self.heads) ** -0.5
+        if queries.shape[2] == 1 and not self.is_initializing():
+            attended, weights = self._attend_once(queries, tokens)
+        else:
+            scores = queries @ by_head("key", tokens).mT
+            if self.causal:
+                scores = jnp.where(jnp.tri(tokens.shape[1], dtype=bool)[None, None], scores, -jnp.inf)
+            weights = nn.softmax(scores)
+            attended = (weights @ by_head("value", tokens)).swapaxes(1, 2)
         return nn.Dense(width, name="out")(attended.reshape(*attended.shape[:2], width)), weights
+
+    def _attend_once(self, query: Array, tokens: Tokens) -> tuple[Array, Weights]:
+        """The same for one query, with no token's key or value formed. Fine-tuning a last block is mostly this.
+
+        The query goes back through the keys' weights, and the tokens are mixed before the values' weights. The
+        keys' bias moves all scores alike, so the softmax drops it.
+        """
+        key, value = self.get_variable("params", "key"), self.get_variable("params", "value")
+        by_head = tokens.shape[-1], self.heads, -1
+        weights = nn.softmax(jnp.einsum("bhc,whc->bhw", query[:, :, 0], key["kernel"].reshape(by_head)) @ tokens.mT)
+        attended = jnp.einsum("bhw,whc->bhc", weights @ tokens, value["kernel"].reshape(by_head))
+        return (attended + value["bias"].reshape(1, self.heads, -1))[:, None], weights[:, :, None]
 
 
 class FeedForward(nn.Module):
