@@ -111,14 +111,17 @@ def split_names(joined: str) -> list[str]:
     return names
 
 
+def is_dinov2(name: str) -> bool:
+    """Whether it is of either DINOv2 family. The other families were trained against captions."""
+    return "dinov2" in (name if is_pinned(name) else str(read_json(find_source(name), CONFIG_FILE).get("model_type")))
+
+
 def usual_size(name: str) -> int:
     """The side of the images that it was trained on, in whole patches. DINOv2 saw several, and is quick at 224."""
-    if is_pinned(name):
-        return _USUAL_SIZE
     # A stored model knows its size, and must still open when its checkpoint has moved.
     with contextlib.suppress(UserError, KeyError, TypeError):
-        config = read_json(find_source(name), CONFIG_FILE)
-        if "dinov2" not in config["model_type"]:
+        if not (is_pinned(name) or is_dinov2(name)):
+            config = read_json(find_source(name), CONFIG_FILE)
             vision = config.get("vision_config", config)
             return vision["image_size"] - vision["image_size"] % vision.get("patch_size", 1)
     return _USUAL_SIZE

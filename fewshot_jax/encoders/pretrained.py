@@ -23,6 +23,9 @@ from fewshot_jax.encoders.texts import embed_class_names
 from fewshot_jax.encoders.vision import Summary
 from fewshot_jax.errors import UserError
 
+# The summaries of unrelated photos mostly stay under these cosines. The second was measured on SigLIP 2.
+_UNRELATED_WITH_DINOV2, _UNRELATED_WITH_CAPTIONS = 0.3, 0.72
+
 
 class PretrainedEncoder(Encoder):
     """Its summary is the checkpoints' summaries, joined, through `depth` residual layers that start as the identity.
@@ -75,6 +78,12 @@ class PretrainedEncoder(Encoder):
     @classmethod
     def locate(cls, name: str) -> str:
         return hub.JOINER.join(map(hub.lasting_name, hub.split_names(name)))
+
+    @classmethod
+    def unrelated_cosine(cls, name: str) -> float:
+        """The cosine between two summaries below which their photos have nothing to do with each other."""
+        is_dinov2 = [hub.is_dinov2(each) for each in hub.split_names(name)]
+        return float(np.where(is_dinov2, _UNRELATED_WITH_DINOV2, _UNRELATED_WITH_CAPTIONS).mean())
 
     @property
     def is_frozen(self) -> bool:

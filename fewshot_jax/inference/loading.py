@@ -15,8 +15,6 @@ from fewshot_jax.inference.ready import READY_FOLDER, READY_MODELS, RECIPES
 from fewshot_jax.models.untrained import COSINE_SCALE, untrained_config
 from fewshot_jax.storage.models import MODEL_FILE, StoredModel
 
-# A photo is known from this cosine to its class, where the examples are too few to tell.
-_THRESHOLD_COSINE = 0.3
 # A repository of the hub looks like a relative path, and a mistyped path should not be looked for there.
 _REPOSITORY = re.compile(r"(?P<owner>\w[\w.-]*)/[\w.-]*(dinov2|siglip|clip)[\w.@-]*", re.IGNORECASE)
 
@@ -44,7 +42,8 @@ def load_model(name: str | Path) -> StoredModel:
     encoder = RECIPES.get(text, text)
     if all(map(_is_checkpoint, hub.split_names(encoder))):
         config = untrained_config(PretrainedEncoder.locate(encoder))
-        return StoredModel(config, {}, TrainedOn(), steps=0, threshold=COSINE_SCALE * _THRESHOLD_COSINE)
+        threshold = COSINE_SCALE * PretrainedEncoder.unrelated_cosine(config.model.encoder)
+        return StoredModel(config, {}, TrainedOn(), steps=0, threshold=threshold)
     if path.is_dir():
         raise UserError(f"{name} holds no {MODEL_FILE}: it is not a run's folder, or the run has saved nothing yet.")
     raise UserError(f"{name} is neither a run's folder nor a ready model.{suggestion(text, READY_MODELS)}")

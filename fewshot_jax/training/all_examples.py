@@ -69,7 +69,11 @@ def _with_smaller_episodes(config: Config, examples: ImageSet) -> Config:
     # The folds have the episodes of the run itself, so that the verdict is on the same recipe.
     asked, images = config.training_episode, kept_in_every_fold(fewest)
     shots = min(asked.shots, max(images - asked.queries, images // 2))
-    sizes = {"ways": min(asked.ways, len(examples.names)), "shots": shots, "queries": min(asked.queries, images - shots)}
+    sizes = {
+        "ways": min(asked.ways, len(examples.names)),
+        "shots": shots,
+        "queries": min(asked.queries, images - shots),
+    }
     if sizes == asked.model_dump(include=set(sizes)):
         return config
     console.print(f"Episodes shrink to fit them: {', '.join(f'{key}={size}' for key, size in sizes.items())}.")
