@@ -2,10 +2,12 @@ import functools
 import gzip
 import hashlib
 import http.server
+import importlib.util
 import io
 import os
 import shutil
 import struct
+import subprocess
 import sys
 import threading
 import zipfile
@@ -168,3 +170,53 @@ def test_fashion_mnist_validates_on_the_last_training_images(real_data):
     assert [part.counts.sum() for part in (splits.train, splits.validation, splits.test)] == [500, 5000, 10_000]
     last = np.frombuffer(raw[-5000 * 784 :], np.uint8).reshape(5000, -1)
     assert sorted(map(bytes, last)) == sorted(each.tobytes() for each in splits.all.images[splits.validation.rows])
+
+
+BUILD_TFDS = """
+import sys
+import numpy as np
+import tensorflow_datasets as tfds
+
+def examples(labels):
+    for index, label in enumerate(labels):
+        image = np.random.default_rng([label, index % 3]).integers(0, 256, (16, 16, 1), np.uint8)
+        yield index, {"image": image, "label": label}
+
+class Overlapping(tfds.core.GeneratorBasedBuilder):
+    VERSION = tfds.core.Version("1.0.0")
+
+    def _info(self):
+        features = {"image": tfds.features.Image(shape=(16, 16, 1)), "label": tfds.features.ClassLabel(num_classes=8)}
+        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
+
+    def _split_generators(self, manager):
+        splits = {"train": range(6), "small1": range(2), "test": range(6, 8)}
+        return {name: self._generate_examples(np.repeat(labels, 3)) for name, labels in splits.items()}
+
+    def _generate_examples(self, labels):
+        return examples(labels)
+
+Overlapping(data_dir=sys.argv[1]).download_and_prepare()
+"""
+LOAD_TFDS = """
+from fewshot_jax.config.schema import DataConfig
+from fewshot_jax.data.sources import load_splits
+
+for version in (3, 2):
+    splits = load_splits(DataConfig(source="tfds:overlapping").model_copy(update={"version": version}), 2)
+    print(splits.is_published, splits.all.counts.tolist(), splits.test.names)
+"""
+
+
+@pytest.mark.slow
+def test_tfds_keeps_its_split_and_an_image_in_two_splits_counts_once(tmp_path):
+    if not importlib.util.find_spec("tensorflow_datasets"):
+        pytest.skip("needs the [tfds] extra")
+    (tmp_path / "build.py").write_text(BUILD_TFDS)
+    subprocess.run([sys.executable, tmp_path / "build.py", tmp_path], check=True)
+    environment = os.environ | {"FEWSHOT_JAX_DATA": str(tmp_path)}
+    published, pooled = subprocess.check_output(
+        [sys.executable, "-c", LOAD_TFDS], env=environment, text=True
+    ).splitlines()
+    assert published == f"True {[3] * 8} ['6', '7']"
+    assert pooled.startswith(f"False {[3] * 8}")

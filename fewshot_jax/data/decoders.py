@@ -79,13 +79,13 @@ def _with_jpeg_end(stream: BinaryIO, at_least: int | None) -> Image.Image | None
         image.load()
         return image
 
-    is_whole = len({decoded(filler * 64, 1).tobytes() for filler in (b"", b"\x00", b"\xa5")}) == 1
+    is_whole = len({hash(decoded(filler * 64, None).tobytes()) for filler in (b"", b"\x00", b"\xa5")}) == 1
     return decoded(b"", at_least) if is_whole else None
 
 
 def _decode_png(stream: BinaryIO, header: bytes) -> Image.Image:
     _, _, bits, colour_type = _PNG_HEADER.unpack(header)
-    tags = {}
+    tags: dict[Any, Any] = {}
     try:
         image = Image.open(stream, formats=["PNG"])
         if bits < 16 or colour_type == 0:  # Of 16-bit colour, Pillow would keep only the upper byte.
@@ -97,9 +97,9 @@ def _decode_png(stream: BinaryIO, header: bytes) -> Image.Image:
     import imagecodecs
 
     stream.seek(0)
-    image = to_eight_bits(np.atleast_3d(imagecodecs.png_decode(stream.read())))
-    image.info = tags
-    return image
+    picture = to_eight_bits(np.atleast_3d(imagecodecs.png_decode(stream.read())))
+    picture.info = tags
+    return picture
 
 
 def _decode_tiff(stream: BinaryIO, admit: Callable[[int, int], None]) -> Image.Image:

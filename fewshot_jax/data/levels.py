@@ -57,8 +57,9 @@ def black_and_white(sample: Float[np.ndarray, "*places"]) -> tuple[float, float]
     values = sample[np.isfinite(sample)]
     if not values.size:
         raise ValueError("none of its values is a finite number")
-    if (white := _smallest_white(values.max())) and _is_eight_bit(values, white):
-        return 0, white
+    for full in (1, 255, 65535):
+        if _is_eight_bit(values, full):
+            return 0, full
     low, high = _extent(values)
     white = _smallest_white(high)
     if low == high:
@@ -85,7 +86,7 @@ def _smallest_white(highest: float) -> int | None:
 
 def _is_eight_bit(values: Float[np.ndarray, "count"], white: int) -> bool:
     """Whether it is an 8-bit picture in a wider type: divided by 255, as it is, or multiplied by 257."""
-    if white not in (1, 255, 65535) or values.min() < 0 or values.max() < white / 16:
+    if values.min() < 0 or not white / 16 <= values.max() <= white:
         return False
     levels = values * (255 / white)
     return bool(np.abs(levels - np.rint(levels)).max() < 0.1)  # Half-precision floats come this near.

@@ -52,7 +52,8 @@ def as_label(name: str) -> str:
 
 def entries(folder: Path) -> tuple[list[Path], list[Path]]:
     """A folder's subfolders and its files, in order of name, without clutter or links that lead back up to it."""
-    subfolders, files = [], []
+    subfolders: list[Path] = []
+    files: list[Path] = []
     try:
         with os.scandir(folder) as scan:
             found = sorted((entry for entry in scan if not is_clutter(entry.name)), key=lambda entry: entry.name)

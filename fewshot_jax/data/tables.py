@@ -1,5 +1,6 @@
 """A CSV file of paths and labels, as spreadsheets save it and as benchmarks ship it."""
 
+import collections
 import csv
 import io
 import itertools
@@ -12,6 +13,7 @@ from typing import NamedTuple
 
 import charset_normalizer
 
+from fewshot_jax.console import console, printable
 from fewshot_jax.data.image_set import PART_NAMES, Part
 from fewshot_jax.data.images import SUFFIXES
 from fewshot_jax.data.listing import as_label
@@ -21,6 +23,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 LARGEST_TABLE_BYTES = 500 * 10**6
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # Those that Excel, Numbers and Sheets write.
 _DELIMITERS = "\t;,|"
+_BLANKS = " \N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
 _SAMPLED_ROWS = 200
 _PATH_HEADINGS = ("path", "filepath", "imagepath", "file", "filename", "image", "photo")
 _LABEL_HEADINGS = ("label", "labels", "labelname", "classname", "class", "category")
@@ -57,16 +60,9 @@ def read_table(table: Path) -> list[LabelledFile]:
         ...     [(row.path.name, row.label) for row in read_table(Path(folder, "labels.csv"))]
         [('a.png', '007')]
     """
-    lines = _lines(table)
-    first = next((index for index, (_, cells) in enumerate(lines) if any(map(_names_image, cells))), None)
-    if first is None:
-        raise UserError(f"{table} names no images: it needs a column of paths, such as a/1.jpg, and one of labels.")
-    # Titles may stand above the headings, and a line of units or dashes below them.
-    above = [[re.sub(r"[\W_]", "", cell).lower() for cell in cells] for _, cells in lines[:first]]
-    headings = next((cells for cells in reversed(above) if set(cells) & set(_LABEL_HEADINGS + _PATH_HEADINGS)), [])
-    lines = [line for line in lines[first:] if line[1] != (lines[above.index(headings)][1] if headings else None)]
+    headings, lines = _below_headings(table, _lines(table))
     path, label, part = _columns(table, headings, lines)
-    width = max(len(headings), len(lines[0][1]))
+    width = len(headings) or len(lines[0][1])
 
     rows = []
     for number, cells in lines:
@@ -82,7 +78,8 @@ def read_table(table: Path) -> list[LabelledFile]:
         part_name = "train" if part is None else cells[part].lower()
         if part_name not in PART_NAMES:
             raise UserError(f"{where}: the split is '{part_name}', not train, val or test.")
-        rows.append(LabelledFile(file, as_label(cells[label]), PART_NAMES[part_name]))
+        rows.append(LabelledFile(file, _label(cells[label]), PART_NAMES[part_name]))
+    _note_other_cases(table, {row.label for row in rows})
     return rows
 
 
@@ -100,8 +97,8 @@ def locate(written: str, listing: Path, where: str) -> Path:
     """The file or folder that a list means, though it was written on Windows or macOS."""
     folder = listing.parent
     portable = written.replace("\\", "/")
-    spellings = [written, *(unicodedata.normalize(form, portable) for form in ("NFC", "NFD"))]
-    for start in (folder, folder / "images", folder / "data", listing.with_suffix("")):
+    spellings = dict.fromkeys([written, *(unicodedata.normalize(form, portable) for form in ("NFC", "NFD"))])
+    for start in (folder, folder / "images", folder / "data", listing.with_suffix(""), Path()):
         for spelling in spellings:
             if os.path.exists(file := start / os.path.expanduser(spelling)):  # noqa: PTH110, PTH111 (These never raise.)
                 return file
@@ -112,6 +109,37 @@ def _names_image(cell: str) -> bool:
     return "." + cell.rpartition(".")[2].lower() in SUFFIXES and "." in cell
 
 
+def _unguarded(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from taking text for a formula, as in our own CSV output."""
+    return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell
+
+
+def _label(cell: str) -> str:
+    """Spaces that look alike in a spreadsheet must not make two classes."""
+    return as_label(" ".join(cell.split()))
+
+
+def _note_other_cases(table: Path, labels: set[str]) -> None:
+    """They may be slips, but `A` and `a` may as well be two classes."""
+    spellings = collections.defaultdict(list)
+    for label in sorted(labels):
+        spellings[label.casefold()].append(label)
+    if alike := next((each for each in spellings.values() if len(each) > 1), None):
+        console.print(printable(f"In {table}, '{alike[0]}' and '{alike[1]}' are two classes: capitals count."))
+
+
+def _below_headings(table: Path, lines: list[Line]) -> tuple[list[str], list[Line]]:
+    """The headings, if it has known ones, and the lines of data. Titles may stand above, and the headings may recur."""
+    first = next((index for index, (_, cells) in enumerate(lines) if any(map(_names_image, cells))), None)
+    if first is None:
+        raise UserError(f"{table} names no images: it needs a column of paths, such as a/1.jpg, and one of labels.")
+    for index in reversed(range(first)):
+        headings = [re.sub(r"[\W_]", "", cell).lower() for cell in lines[index][1]]
+        if set(headings) & {*_LABEL_HEADINGS, *_PATH_HEADINGS}:
+            return headings, [line for line in lines[index:] if line[1] != lines[index][1]]
+    return [], lines[first:]
+
+
 def _lines(table: Path) -> list[Line]:
     """The lines that hold something, split at the delimiter that best sets an image's path apart."""
     text = read_text(table)
@@ -119,7 +147,7 @@ def _lines(table: Path) -> list[Line]:
     def split(delimiter: str) -> Iterator[Line]:
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
         for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
+            if any(cells := [_unguarded(cell.strip(_BLANKS).strip()) for cell in row]):
                 yield reader.line_num, cells
 
     def merit(delimiter: str) -> tuple[int, int]:
@@ -139,14 +167,14 @@ def _columns(table: Path, headings: list[str], lines: list[Line]) -> tuple[int, 
         found = (index for name in names for index in among if headings[index : index + 1] == [name])
         return next(found, None)
 
-    first = lines[0][1]
+    first = next(cells for _, cells in lines if any(map(_names_image, cells)))
     images = [index for index, cell in enumerate(first) if _names_image(cell)]
     path = headed(_PATH_HEADINGS, images)
     path = images[0] if path is None else path
     filled = {index for _, cells in lines for index, cell in enumerate(cells[: max(len(first), len(headings))]) if cell}
-    others = sorted(filled - set(images))
     part = headed(_PART_HEADINGS, [index for index, cell in enumerate(first) if cell.lower() in PART_NAMES])
-    others = [index for index in others if index != part]
+    unheaded = {index for index, heading in enumerate(headings) if not heading}  # Such as pandas's index.
+    others = sorted(filled - {*images, part} - unheaded)
     if (label := headed(_LABEL_HEADINGS, list(range(len(headings))))) is None:
         if len(others) != 1:
             raise UserError(
