@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import normalize
 from sklearn.utils.class_weight import compute_sample_weight
 
-from fewshot_jax.heads import descent, laplacian_shot
+from fewshot_jax.heads import examples, laplacian_shot
 from fewshot_jax.heads.base import PADDING
 from fewshot_jax.heads.bd_cspn import BdCspnHead
 from fewshot_jax.heads.finetune import FinetuneHead
@@ -199,15 +199,14 @@ def test_ridge_learns_three_numbers_that_start_at_its_settings():
 @pytest.mark.parametrize(
     ("head", "module", "limit"),
     [
-        (LogisticHead(), descent, "_LOGITS_AT_ONCE"),
-        (FinetuneHead(), descent, "_LOGITS_AT_ONCE"),
+        *[(kind(), examples, "_NUMBERS_AT_ONCE") for kind in (RidgeHead, LdaHead, LogisticHead, FinetuneHead)],
         (LaplacianShotHead(), laplacian_shot, "_QUERIES_AT_ONCE"),
     ],
 )
 def test_working_in_batches_changes_nothing(head, module, limit, monkeypatch):
-    support, queries = episode(noise=1.5)
+    support, queries = episode(width=6)
     whole = probabilities_of(head, support, queries)
-    monkeypatch.setattr(module, limit, 15)
+    monkeypatch.setattr(module, limit, 18)  # Leaves a last batch that is not full.
     batched = quick_jit(lambda: classify(head, support, LABELS, queries))()
     np.testing.assert_allclose(softmax(np.asarray(batched)[:, PRESENT], axis=1), whole, atol=5e-3)
 
@@ -222,13 +221,13 @@ def test_one_example_and_one_query_are_enough(head):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["ridge", "lda", "logistic"])
 @pytest.mark.parametrize("width", [384, 1500])
-def test_100_000_examples_of_5_000_classes_need_under_3_gigabytes(name, width):
+def test_100_000_examples_of_5_000_classes_need_bounded_memory(name, width):
     def fit(features, labels):
         return HEADS[name]().init_with_output(jax.random.key(0), features, labels, 5000, method="fit")[0]
 
     shapes = jax.ShapeDtypeStruct((100_000, width), np.float32), jax.ShapeDtypeStruct((100_000,), np.int32)
     memory = jax.jit(fit).lower(*shapes).compile().memory_analysis()
-    assert memory.argument_size_in_bytes + memory.temp_size_in_bytes + memory.output_size_in_bytes < 3e9
+    assert memory.argument_size_in_bytes + memory.temp_size_in_bytes + memory.output_size_in_bytes < 2.7e9
 
 
 @pytest.mark.slow

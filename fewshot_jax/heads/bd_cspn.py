@@ -6,8 +6,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 from pydantic import PositiveFloat
 
-from fewshot_jax.heads.base import PADDING, Logits, class_means
-from fewshot_jax.heads.normalizing import TINY, Examples, NormalizingHead, among_present, cosines
+from fewshot_jax.heads.base import Logits, class_means
+from fewshot_jax.heads.examples import Examples
+from fewshot_jax.heads.normalizing import TINY, NormalizingHead, cosines
 from fewshot_jax.losses.distances import Embeddings
 
 
@@ -37,10 +38,10 @@ def rectified_prototypes(examples: Examples, queries: Embeddings) -> Float[Array
 
     The queries are first shifted so that their mean is the examples'.
     """
-    ways = len(examples.present)
-    shift = examples.features.sum(0) / (examples.labels != PADDING).sum().clip(1) - queries.mean(0)
+    ways = examples.ways
+    shift = examples.features.sum(0) / examples.total - queries.mean(0)
     features = jnp.concatenate([examples.features, queries + shift[None]])
-    nearness = among_present(cosines(features, examples.means), examples.present)
+    nearness = examples.among_present(cosines(features, examples.means))
     labels = jnp.concatenate([examples.labels, nearness[len(examples.labels) :].argmax(1)])
     weights = jnp.exp(jnp.take_along_axis(nearness, labels[:, None], axis=1))
     return class_means(weights * features, labels, ways) / class_means(weights, labels, ways).clip(TINY)

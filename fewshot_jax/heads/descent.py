@@ -1,38 +1,26 @@
-"""For the heads that learn by gradient descent: the examples' loss in bounded memory, and the loop of Adam."""
+"""For the heads that learn by gradient descent: the examples' loss, and the loop of Adam."""
 
 from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
-from fewshot_jax.heads.base import PADDING, Logits
-from fewshot_jax.heads.normalizing import Examples, among_present
+from fewshot_jax.heads.base import Logits
+from fewshot_jax.heads.examples import Examples
 from fewshot_jax.losses.distances import Embeddings
 from fewshot_jax.losses.episodic import Scalar
 
-_LOGITS_AT_ONCE = 2**22
 
+def cross_entropy(score: Callable[[Embeddings], Logits], examples: Examples, balanced: bool = False) -> Scalar:
+    """The examples' mean loss when `score` gives their logits. If `balanced`, each class counts equally."""
 
-def cross_entropies(score: Callable[[Embeddings], Logits], examples: Examples) -> Float[Array, "examples"]:
-    """Each example's loss when `score` gives its logits, and 0 for the padding."""
-    ways = len(examples.present)
+    def summed(batch: Examples) -> Scalar:
+        targets = jax.nn.one_hot(batch.labels, batch.ways)  # All zeros for the padding.
+        losses = optax.softmax_cross_entropy(batch.among_present(score(batch.features)), targets)
+        return (losses * batch.importance() if balanced else losses).sum()
 
-    def loss(example: tuple[Array, Array]) -> Scalar:
-        features, label = example
-        logits = among_present(score(features[None]), examples.present)[0]
-        return jnp.where(label == PADDING, 0, optax.softmax_cross_entropy(logits, jax.nn.one_hot(label, ways)))
-
-    rows = examples.features, examples.labels
-    if len(examples.labels) * ways <= _LOGITS_AT_ONCE:
-        return jax.vmap(loss)(rows)
-    # The gradient computes each batch's logits again: 100,000 examples of 5,000 classes would keep 2 GB of them.
-    return jax.lax.map(jax.checkpoint(loss), rows, batch_size=max(_LOGITS_AT_ONCE // ways, 1))
-
-
-def mean_cross_entropy(score: Callable[[Embeddings], Logits], examples: Examples) -> Scalar:
-    return cross_entropies(score, examples).sum() / (examples.labels != PADDING).sum().clip(1)
+    return examples.sum_in_batches(summed) / examples.total
 
 
 def descend(loss: Callable[[Array], Scalar], start: Array, steps: int, learning_rate: float) -> Array:

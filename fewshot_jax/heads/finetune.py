@@ -3,7 +3,7 @@
 from jaxtyping import Array
 from pydantic import NonNegativeInt, PositiveFloat
 
-from fewshot_jax.heads.descent import descend, mean_cross_entropy
+from fewshot_jax.heads.descent import cross_entropy, descend
 from fewshot_jax.heads.simpleshot import Prototypes, SimpleShotHead
 from fewshot_jax.losses.distances import Embeddings, similarities, unit_length
 from fewshot_jax.losses.episodic import Labels, Scalar
@@ -33,6 +33,6 @@ class FinetuneHead(SimpleShotHead):
 
         def loss(prototypes: Array) -> Scalar:
             weights = self.scale * unit_length(prototypes)
-            return mean_cross_entropy(lambda rows: similarities(rows, weights), directions)
+            return cross_entropy(lambda rows: similarities(rows, weights), directions)
 
         return Prototypes(examples.centre, descend(loss, examples.means, self.steps, self.learning_rate))

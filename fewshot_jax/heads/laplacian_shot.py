@@ -9,7 +9,8 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 
 from fewshot_jax.heads.base import Logits
 from fewshot_jax.heads.bd_cspn import rectified_prototypes
-from fewshot_jax.heads.normalizing import Examples, NormalizingHead, among_present
+from fewshot_jax.heads.examples import Examples
+from fewshot_jax.heads.normalizing import NormalizingHead
 from fewshot_jax.losses.distances import Embeddings, similarities, squared_distances, squared_norms
 
 _QUERIES_AT_ONCE = 512
@@ -40,7 +41,7 @@ class LaplacianShotHead(NormalizingHead):
 
     def logits(self, state: Examples, queries: Embeddings, train: bool = False) -> Logits:
         queries = self.normalized(queries, state.centre)
-        alone = among_present(-squared_distances(queries, rectified_prototypes(state, queries)), state.present)
+        alone = state.among_present(-squared_distances(queries, rectified_prototypes(state, queries)))
         neighbours = _nearest_others(queries, min(self.neighbours, len(queries) - 1))
 
         def step(_: int, logits: Logits) -> Logits:

@@ -3,12 +3,13 @@
 from typing import Annotated
 
 import jax.numpy as jnp
+from jaxtyping import Array
 from pydantic import Field, PositiveFloat
 
-from fewshot_jax.heads.base import PADDING
-from fewshot_jax.heads.linear import Biases, LinearHead, Weights, residuals, sharpened, solve_penalized
-from fewshot_jax.heads.normalizing import Examples
-from fewshot_jax.losses.distances import similarities, squared_norms
+from fewshot_jax.heads.examples import Examples
+from fewshot_jax.heads.linear import Biases, LinearHead, Weights, scatter, sharpened, solve_penalized
+from fewshot_jax.losses.distances import similarities
+from fewshot_jax.losses.episodic import Scalar
 
 
 class LdaHead(LinearHead):
@@ -31,13 +32,18 @@ class LdaHead(LinearHead):
     scale: PositiveFloat = 0.75
 
     def solve(self, examples: Examples) -> tuple[Weights, Biases]:
-        rows, means = residuals(examples), examples.means
-        count, width = rows.shape
-        # Scaled so that the identity's share is 1. The floor leaves the identity alone where nothing varies.
-        mean_variance = (squared_norms(rows).sum() + 1e-6 * (examples.labels != PADDING).sum().clip(1)) / width
-        rows = rows * jnp.sqrt((1 / self.shrinkage - 1) / mean_variance)
-        if count <= width:  # Woodbury's identity.
-            weights = means - similarities(solve_penalized(rows, 1.0, similarities(means, rows)), rows.T)
+        means, (length, width) = examples.means, examples.features.shape
+
+        def share(products: Array) -> Scalar:
+            """The covariance is a multiple of (the identity + this × the scatter), even where nothing varies."""
+            return (1 / self.shrinkage - 1) * width / (jnp.trace(products) + 1e-6 * examples.total)
+
+        if length <= width:  # Woodbury's identity.
+            rows = examples.residuals()
+            products = similarities(rows, rows)
+            along_rows = solve_penalized(share(products) * products, 1.0, similarities(means, rows))
+            weights = means - share(products) * similarities(along_rows, rows.T)
         else:
-            weights = solve_penalized(rows.T, 1.0, means)
+            products = examples.sum_in_batches(lambda batch: scatter(batch.residuals()))
+            weights = solve_penalized(share(products) * products, 1.0, means)
         return sharpened(weights, -(weights * means).sum(1) / 2, examples, self.scale)

@@ -7,16 +7,9 @@ import jax.numpy as jnp
 import jax.scipy.linalg
 from jaxtyping import Array, Float
 
-from fewshot_jax.heads.base import PADDING, Logits, class_counts
-from fewshot_jax.heads.normalizing import (
-    RULED_OUT,
-    Centre,
-    Examples,
-    Normalization,
-    NormalizingHead,
-    among_present,
-    mean_of_classes,
-)
+from fewshot_jax.heads.base import Logits
+from fewshot_jax.heads.examples import RULED_OUT, Centre, Examples
+from fewshot_jax.heads.normalizing import Normalization, NormalizingHead
 from fewshot_jax.losses.distances import Embeddings, similarities, squared_norms
 from fewshot_jax.losses.episodic import Labels, Scalar
 
@@ -50,18 +43,23 @@ class LinearHead(NormalizingHead):
 
     @nn.nowrap
     def solve(self, examples: Examples) -> tuple[Weights, Biases]:
-        """The classifier for examples with a mean of 0 and a mean squared length of 1, as `balance` weighs them."""
+        """The classifier for examples with a mean of 0 and a mean squared length of 1, if each class counts equally."""
         raise TypeError(f"{type(self).__name__} must define solve.")
 
     def fit(self, features: Embeddings, labels: Labels, ways: int, train: bool = False) -> Linear:
         examples = self.examples(features, labels, ways)
-        mean = mean_of_classes(examples.means, examples.present)[None]
-        centred = jnp.where((labels == PADDING)[:, None], 0, examples.features - mean)
-        importance = balance(labels, ways)
-        variance = (importance * squared_norms(centred)).sum() / importance.sum().clip(1)
+        mean = examples.mean_of_classes()[None]
+
+        def squared_offsets(batch: Examples) -> Scalar:
+            return (batch.importance() * squared_norms(batch.features - mean)).sum()
+
+        variance = examples.sum_in_batches(squared_offsets) / examples.total
         spread = jnp.sqrt(variance + _LEAST_VARIANCE * squared_norms(mean[0]) + 1e-20)
-        means = jnp.where(examples.present[:, None], examples.means - mean, 0)
-        weights, biases = self.solve(examples._replace(features=centred / spread, means=means / spread))
+        standard = examples._replace(
+            features=jnp.where(examples.real[:, None], (examples.features - mean) / spread, 0),
+            means=jnp.where(examples.present[:, None], (examples.means - mean) / spread, 0),
+        )
+        weights, biases = self.solve(standard)
         weights = weights / spread
         return Linear(examples.centre, weights, biases - similarities(mean, weights)[0])
 
@@ -69,22 +67,15 @@ class LinearHead(NormalizingHead):
         return similarities(self.normalized(queries, state.centre), state.weights) + state.biases[None]
 
 
-def balance(labels: Labels, ways: int) -> Float[Array, "examples"]:
-    """Each example's importance: 1 on average, the same in total for each class, and 0 for the padding.
-
-    How many photos of a class someone had at hand says little about how often it will come up.
-    """
-    counts = class_counts(labels, ways)
-    mean_count = counts.sum() / (counts > 0).sum().clip(1)
-    return jnp.where(labels == PADDING, 0, mean_count / counts.clip(1)[labels])
-
-
-def solve_penalized(vectors: Embeddings, penalty: Scalar | float, targets: Float[Array, "ways batch"]) -> Array:
-    """`targets` times the inverse of (the vectors' products with each other + `penalty` × the identity)."""
-    products = similarities(vectors, vectors)
+def solve_penalized(products: Float[Array, "size size"], penalty: Scalar | float, targets: Array) -> Array:
+    """`targets` times the inverse of (`products` + `penalty` × the identity)."""
     # Under this, rounding can leave the matrix without a Cholesky factor.
     penalty = jnp.maximum(penalty, 1e-6 * jnp.trace(products))
     return jax.scipy.linalg.solve(products + penalty * jnp.eye(len(products)), targets.T, assume_a="pos").T
+
+
+def scatter(rows: Embeddings) -> Float[Array, "features features"]:
+    return similarities(rows.T, rows.T)
 
 
 def sharpened(weights: Weights, biases: Biases, examples: Examples, scale: Scalar | float) -> tuple[Weights, Biases]:
@@ -96,19 +87,16 @@ def sharpened(weights: Weights, biases: Biases, examples: Examples, scale: Scala
     present, means = examples.present, examples.means
     ways = present.sum().clip(2)
     scores = similarities(means, weights) + biases[None]
-    rivals = among_present(jnp.where(jnp.eye(len(means), dtype=bool), RULED_OUT, scores), present).max(1)
+    rivals = examples.among_present(jnp.where(jnp.eye(len(means), dtype=bool), RULED_OUT, scores)).max(1)
     lead = jnp.where(present, (scores.diagonal() - rivals).clip(0), 0).sum() / ways
     by_lead = (_LEAD_OF_TWO + _LEAD_GROWTH * jnp.log(ways / 2)) / lead.clip(1e-6)
 
-    # Bayes' rule for normal scores: the right class's mean advantage over their variance.
-    deviations = (residuals(examples) * weights[examples.labels]).sum(1)
-    variance = squared_norms(deviations) / (examples.labels != PADDING).sum().clip(1)
+    def squared_deviations(batch: Examples) -> Scalar:
+        return squared_norms((batch.residuals() * weights[batch.labels]).sum(1))
+
+    variance = examples.sum_in_batches(squared_deviations) / examples.total
+    # Bayes' rule for normal scores: the right class's mean advantage, over their variance.
     by_scatter = (weights * means).sum() / ways / (variance + 1e-12)
 
     factor = scale * jnp.minimum(by_lead, by_scatter)
     return factor * weights, factor * biases
-
-
-def residuals(examples: Examples) -> Embeddings:
-    """Each example less its class's mean, and zeros for the padding."""
-    return jnp.where((examples.labels == PADDING)[:, None], 0, examples.features - examples.means[examples.labels])

@@ -9,9 +9,9 @@ import optax
 from jaxtyping import Array
 from pydantic import PositiveFloat, PositiveInt
 
-from fewshot_jax.heads.descent import cross_entropies
-from fewshot_jax.heads.linear import Biases, LinearHead, Weights, balance, sharpened
-from fewshot_jax.heads.normalizing import Examples
+from fewshot_jax.heads.descent import cross_entropy
+from fewshot_jax.heads.examples import Examples
+from fewshot_jax.heads.linear import Biases, LinearHead, Weights, sharpened
 from fewshot_jax.losses.distances import similarities, squared_norms
 from fewshot_jax.losses.episodic import Scalar
 
@@ -37,16 +37,15 @@ class LogisticHead(LinearHead):
     scale: PositiveFloat = 1.0
 
     def solve(self, examples: Examples) -> tuple[Weights, Biases]:
-        features, ways = examples.features, len(examples.present)
-        importance = balance(examples.labels, ways)
+        features, ways = examples.features, examples.ways
         # The best weights lie in the span of the examples, so a basis of that span loses nothing.
         basis = jnp.linalg.qr(features.T)[0] if len(features) < features.shape[1] else None
         reduced = examples if basis is None else examples._replace(features=similarities(features, basis.T))
 
         def loss(unknowns: Array) -> Scalar:
             weights, biases = unknowns[:, 1:], unknowns[:, 0]
-            losses = cross_entropies(lambda rows: similarities(rows, weights) + biases[None], reduced)
-            return (importance * losses).sum() + self.penalty / 2 * squared_norms(weights).sum()
+            mean = cross_entropy(lambda rows: similarities(rows, weights) + biases[None], reduced, balanced=True)
+            return examples.total * mean + self.penalty / 2 * squared_norms(weights).sum()
 
         best = _minimize(loss, jnp.zeros((ways, 1 + min(features.shape))), self.steps)
         weights = best[:, 1:] if basis is None else similarities(best[:, 1:], basis)

@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 from pydantic import PositiveFloat
 
-from fewshot_jax.heads.base import PADDING, Logits, class_counts, class_means
-from fewshot_jax.heads.normalizing import RULED_OUT, TINY, Examples, Normalization, NormalizingHead
+from fewshot_jax.heads.base import Logits, class_means
+from fewshot_jax.heads.examples import RULED_OUT, Examples
+from fewshot_jax.heads.normalizing import TINY, Normalization, NormalizingHead
 from fewshot_jax.losses.distances import Embeddings, similarities, unit_length
 
 
@@ -28,8 +29,7 @@ class MatchingHead(NormalizingHead):
     scale: PositiveFloat = 20.0
 
     def logits(self, state: Examples, queries: Embeddings, train: bool = False) -> Logits:
-        ways = len(state.present)
         scores = self.scale * similarities(unit_length(state.features), self.normalized(queries, state.centre))
-        attention = jax.nn.softmax(jnp.where((state.labels == PADDING)[:, None], RULED_OUT, scores), axis=0)
-        totals = class_means(attention, state.labels, ways) * class_counts(state.labels, ways)[:, None]
+        attention = jax.nn.softmax(jnp.where(state.real[:, None], scores, RULED_OUT), axis=0)
+        totals = class_means(attention, state.labels, state.ways) * state.counts[:, None]
         return jnp.log(totals.T + TINY)

@@ -1,31 +1,19 @@
-"""What the standard heads share: features brought to one scale, and classes with no example ruled out."""
+"""The base of the standard heads, which brings any encoder's features to one scale."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
-from fewshot_jax.heads.base import PADDING, Head, Logits, State, class_counts, class_means
+from fewshot_jax.heads.base import PADDING, Head, State, class_counts, class_means
+from fewshot_jax.heads.examples import Centre, Examples
 from fewshot_jax.losses.distances import Embeddings, similarities, unit_length
 from fewshot_jax.losses.episodic import Labels
 
 Normalization = Literal["none", "l2", "centred_l2"]
-Centre = Float[Array, "features"]
-Present = Bool[Array, "ways"]
 
 TINY = 1e-30  # Keeps a logarithm or a quotient finite.
-RULED_OUT = -1e9  # A logit that a softmax turns into exactly zero.
-
-
-class Examples(NamedTuple):
-    """Normalised examples, with zeros for the padding, and what every head first asks about them."""
-
-    features: Embeddings
-    labels: Labels
-    centre: Centre
-    means: Float[Array, "ways features"]
-    present: Present
 
 
 class NormalizingHead(Head):
@@ -46,33 +34,29 @@ class NormalizingHead(Head):
     def normalized(self, features: Embeddings, centre: Centre) -> Embeddings:
         """`features` in float32, as `normalize` asks, given the `centre` that `examples` found."""
         features = jnp.asarray(features, jnp.float32)
-        if self.normalize == "centred_l2":
-            features = features - centre[None]
+        return self.scaled(features - centre[None] if self.normalize == "centred_l2" else features)
+
+    @nn.nowrap
+    def scaled(self, features: Embeddings) -> Embeddings:
         return features if self.normalize == "none" else unit_length(features)
 
     @nn.nowrap
     def examples(self, features: Embeddings, labels: Labels, ways: int) -> Examples:
-        """The arguments of `fit`, normalised."""
+        """The arguments of `fit`, normalised, with each class's mean and size."""
         real = (labels != PADDING)[:, None]
         features = jnp.where(real, jnp.asarray(features, jnp.float32), 0)
-        present = class_counts(labels, ways) > 0
-        centre = mean_of_classes(class_means(features, labels, ways), present)
-        features = jnp.where(real, self.normalized(features, centre), 0)
-        return Examples(features, labels, centre, class_means(features, labels, ways), present)
+        counts = class_counts(labels, ways)
+        centre = jnp.zeros(features.shape[1])
+        if self.normalize == "centred_l2":
+            centre = Examples(features, labels, centre, class_means(features, labels, ways), counts).mean_of_classes()
+            features = jnp.where(real, features - centre[None], 0)
+        features = self.scaled(features)
+        return Examples(features, labels, centre, class_means(features, labels, ways), counts)
 
     def fit(self, features: Embeddings, labels: Labels, ways: int, train: bool = False) -> State:
         """Keeps the examples, for a head that does its work once it has the queries."""
         return self.examples(features, labels, ways)
 
 
-def mean_of_classes(means: Float[Array, "ways features"], present: Present) -> Centre:
-    """The examples' mean when each class counts equally, so that a large class does not become the origin."""
-    return means.sum(0) / present.sum().clip(1)
-
-
 def cosines(left: Embeddings, right: Embeddings) -> Float[Array, "left right"]:
     return similarities(unit_length(left), unit_length(right))
-
-
-def among_present(logits: Logits, present: Present) -> Logits:
-    return jnp.where(present[None], logits, RULED_OUT)

@@ -5,12 +5,13 @@ from typing import Annotated, ClassVar
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
-from fewshot_jax.heads.base import Logits, class_counts
-from fewshot_jax.heads.normalizing import TINY, Examples, NormalizingHead, Present, among_present
-from fewshot_jax.losses.distances import Embeddings, similarities, squared_distances, unit_length
+from fewshot_jax.heads.base import Logits
+from fewshot_jax.heads.examples import Examples
+from fewshot_jax.heads.normalizing import TINY, NormalizingHead
+from fewshot_jax.losses.distances import Embeddings, similarities, squared_distances
 from fewshot_jax.losses.episodic import Labels
 
 Offsets = Float[Array, "ways"]
@@ -49,10 +50,10 @@ class PtMapHead(NormalizingHead):
     def logits(self, state: Examples, queries: Embeddings, train: bool = False) -> Logits:
         queries = self._transformed(queries)
         queries = self.normalized(queries, queries.mean(0))  # On their own mean, as the authors do.
-        counts = class_counts(state.labels, len(state.present))[:, None]
+        counts = state.counts[:, None]
 
         def transport(means: Array, offsets: Offsets) -> tuple[Logits, Offsets]:
-            logits = among_present(-self.scale * squared_distances(queries, means), state.present)
+            logits = state.among_present(-self.scale * squared_distances(queries, means))
             offsets = _even_out(logits, state.present, offsets)
             return logits + offsets[None], offsets
 
@@ -68,11 +69,10 @@ class PtMapHead(NormalizingHead):
     @nn.nowrap
     def _transformed(self, features: Embeddings) -> Embeddings:
         features = jnp.asarray(features, jnp.float32)
-        powered = jnp.sign(features) * jnp.abs(features) ** self.power
-        return powered if self.normalize == "none" else unit_length(powered)
+        return self.scaled(jnp.sign(features) * jnp.abs(features) ** self.power)
 
 
-def _even_out(logits: Logits, present: Present, start: Offsets) -> Offsets:
+def _even_out(logits: Logits, present: Bool[Array, "ways"], start: Offsets) -> Offsets:
     """What to add to each class's logits so that all get the same share of the queries: Sinkhorn's algorithm.
 
     It works on logarithms, since the exponential of a long distance is zero in float32.

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from pydantic import PositiveFloat
 
-from fewshot_jax.heads.linear import Biases, LinearHead, Weights, balance, sharpened, solve_penalized
-from fewshot_jax.heads.normalizing import Examples
-from fewshot_jax.losses.distances import similarities
+from fewshot_jax.heads.examples import Examples
+from fewshot_jax.heads.linear import Biases, LinearHead, Weights, scatter, sharpened, solve_penalized
+from fewshot_jax.losses.distances import Embeddings, similarities
 
 
 class RidgeHead(LinearHead):
@@ -40,15 +40,19 @@ class RidgeHead(LinearHead):
         self.learned_bias = self.param("bias", nn.initializers.constant(self.bias), ())
 
     def solve(self, examples: Examples) -> tuple[Weights, Biases]:
-        ways, penalty = len(examples.present), jnp.exp(self.log_penalty)
-        importance = balance(examples.labels, ways)
-        roots = jnp.sqrt(importance)
-        rows = examples.features * roots[:, None]
-        if len(rows) <= rows.shape[1]:
-            targets = jax.nn.one_hot(examples.labels, ways, axis=0) * roots[None]
-            weights = similarities(solve_penalized(rows, penalty, targets), rows.T)
+        ways, penalty = examples.ways, jnp.exp(self.log_penalty)
+
+        def weighted(batch: Examples) -> Embeddings:
+            return batch.features * jnp.sqrt(batch.importance())[:, None]
+
+        length, width = examples.features.shape
+        if length <= width:
+            rows = weighted(examples)
+            targets = jax.nn.one_hot(examples.labels, ways, axis=0) * jnp.sqrt(examples.importance())[None]
+            weights = similarities(solve_penalized(similarities(rows, rows), penalty, targets), rows.T)
         else:
             # The features' products with one-hot targets are the class means, but for a factor that `sharpened` undoes.
-            weights = solve_penalized(rows.T, penalty, examples.means)
+            products = examples.sum_in_batches(lambda batch: scatter(weighted(batch)))
+            weights = solve_penalized(products, penalty, examples.means)
         weights, biases = sharpened(weights, jnp.zeros(ways), examples, jnp.exp(self.log_scale))
         return weights, biases + self.learned_bias

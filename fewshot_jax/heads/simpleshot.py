@@ -6,7 +6,8 @@ from jaxtyping import Array, Float
 from pydantic import PositiveFloat
 
 from fewshot_jax.heads.base import Logits
-from fewshot_jax.heads.normalizing import Centre, NormalizingHead, cosines
+from fewshot_jax.heads.examples import Centre
+from fewshot_jax.heads.normalizing import NormalizingHead, cosines
 from fewshot_jax.losses.distances import Embeddings
 from fewshot_jax.losses.episodic import Labels
 

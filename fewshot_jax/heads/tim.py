@@ -8,8 +8,9 @@ from jaxtyping import Array
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from fewshot_jax.heads.base import Logits
-from fewshot_jax.heads.descent import descend, mean_cross_entropy
-from fewshot_jax.heads.normalizing import Examples, NormalizingHead, among_present, cosines
+from fewshot_jax.heads.descent import cross_entropy, descend
+from fewshot_jax.heads.examples import Examples
+from fewshot_jax.heads.normalizing import NormalizingHead, cosines
 from fewshot_jax.losses.distances import Embeddings, similarities, unit_length
 from fewshot_jax.losses.episodic import Scalar
 
@@ -46,9 +47,9 @@ class TimHead(NormalizingHead):
 
         def loss(prototypes: Array) -> Scalar:
             weights = self.scale * unit_length(prototypes)
-            probabilities = jax.nn.softmax(among_present(similarities(queries, weights), state.present))
+            probabilities = jax.nn.softmax(state.among_present(similarities(queries, weights)))
             return (
-                self.cross_entropy_weight * mean_cross_entropy(lambda rows: similarities(rows, weights), directions)
+                self.cross_entropy_weight * cross_entropy(lambda rows: similarities(rows, weights), directions)
                 + self.conditional_entropy_weight * _entropy(probabilities).mean()
                 - self.marginal_entropy_weight * _entropy(probabilities.mean(0))
             )
