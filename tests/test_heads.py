@@ -207,7 +207,7 @@ def test_working_in_batches_changes_nothing(head, module, limit, monkeypatch):
     support, queries = episode(width=6)
     whole = probabilities_of(head, support, queries)
     monkeypatch.setattr(module, limit, 18)  # Leaves a last batch that is not full.
-    batched = quick_jit(lambda: classify(head, support, LABELS, queries))()
+    batched = quick_jit(lambda: all_logits.__wrapped__(head, support, LABELS, queries))()  # Traced anew.
     np.testing.assert_allclose(softmax(np.asarray(batched)[:, PRESENT], axis=1), whole, atol=5e-3)
 
 
