@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from fewshot_jax import command
 from fewshot_jax.cli import plugins
-from fewshot_jax.errors import UserError
+from fewshot_jax.cli.compare import split_words
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,9 +24,7 @@ def _draw(arguments: argparse.Namespace) -> None:
     from fewshot_jax.config import parse_overrides
     from fewshot_jax.inference.studies import draw_pictures
 
-    settings = [word for word in arguments.words if "=" in word and not command.user_path(word).exists()]
-    if not (models := [word for word in arguments.words if word not in settings]):
-        raise UserError("Name at least one model.")
+    models, settings = split_words(arguments.words)
     plugins.load(arguments.plugin)
     overrides = {"eval.episodes": 600} | parse_overrides(settings)
     print(*draw_pictures({model: model for model in models}, arguments.out, overrides, arguments.overwrite), sep="\n")

@@ -17,6 +17,7 @@ Table = dict[str, Any]
 ENCODERS: Table = {
     "conv4": "encoders.convolutional:ConvEncoder",
     "conv3": "encoders.convolutional:ThreeStackEncoder",
+    "resnet12": "encoders.resnet12:ResNet12Encoder",
     "residual": "encoders.convolutional:ResidualEncoder",
 }
 HEADS: Table = {
@@ -28,6 +29,7 @@ HEADS: Table = {
     "laplacian_shot": "heads.laplacian_shot:LaplacianShotHead",
     "lda": "heads.lda:LdaHead",
     "logistic": "heads.logistic:LogisticHead",
+    "maml": "heads.maml:MamlHead",
     "matching": "heads.matching:MatchingHead",
     "prototype": "heads.prototype:PrototypeHead",
     "pt_map": "heads.pt_map:PtMapHead",
@@ -39,7 +41,9 @@ OBJECTIVES: Table = {
     "compare": "objectives.compare:CompareObjective",
     "cosegment": "segmentation.objective:CosegmentObjective",
     "episodic": "objectives.episodic:EpisodicObjective",
+    "maml": "objectives.episodic:MamlObjective",
     "matching": "objectives.episodic:MatchingObjective",
+    "pretrain": "objectives.pretrain:PretrainObjective",
     "prototype": "objectives.prototype:PrototypeObjective",
     "r2d2": "objectives.episodic:R2d2Objective",
     "triplet": "objectives.triplet:TripletObjective",

@@ -57,6 +57,11 @@ class Head(nn.Module, Part):
 
     blocks: tuple[Block, ...] = supplied(())
 
+    @property
+    def adapts_encoder(self) -> bool:
+        """Whether fitting changes the encoder's weights too, as MAML's does."""
+        return False
+
     def fit(self, features: Features, labels: Labels, ways: int, train: bool = False) -> State:
         """All that `logits` needs to know of the examples.
 

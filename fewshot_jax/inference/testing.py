@@ -14,6 +14,7 @@ from fewshot_jax.evaluation.protocols import Protocol, refuse_idle_protocol
 from fewshot_jax.evaluation.results import Result
 from fewshot_jax.evaluation.scoring import build_protocol, scorer, unseen_part
 from fewshot_jax.inference.loading import load_model
+from fewshot_jax.models import Model
 from fewshot_jax.models.independence import refuse_dependence
 from fewshot_jax.storage.models import StoredModel
 
@@ -57,7 +58,8 @@ def evaluate(model: str | Path, overrides: Settings | None = None) -> Result:
     return scorer(protocol, splits, stored.trained_on)(stored)
 
 
-def set_up_evaluation(name: str | Path, overrides: Settings) -> Evaluation:
+def set_up_evaluation(name: str | Path, overrides: Settings, ways: int | None = None) -> Evaluation:
+    """`ways` sizes a folder's held-out parts. By default it is divided as it was for training."""
     model = load_model(name)
     # The weights are fixed, so the only randomness left to seed is the episodes'.
     settings = {"eval.seed" if key == "seed" else key: value for key, value in flatten(overrides)}
@@ -65,12 +67,12 @@ def set_up_evaluation(name: str | Path, overrides: Settings) -> Evaluation:
     model.refuse_other_weights(config)
     refuse_idle_protocol(config, model.variables)
     if registry.objective_class(config.method).default_head:
+        Model.of(config, model.variables)  # Refuses a head that lacks its weights.
         refuse_dependence(config)
-    # A folder is divided as it was for training, whatever the ways now.
-    splits = build_protocol(config).load_splits((model.config if model.steps else config).episode.ways)
+    splits = build_protocol(config).load_splits(ways or (model.config if model.steps else config).episode.ways)
     if config.data.source != model.config.data.source and "eval.split" not in settings:
         # Nothing of a new folder was trained on, so all of it can be tested, unless it has a test part of its own.
-        has_own_split = is_built_in(config.data.source) or getattr(splits, "is_published", False)
+        has_own_split = is_built_in(config.data.source) or splits.is_published
         config = updated(config, {"eval.split": "test" if has_own_split else "all"})
     if not settings.keys() & {"episode.queries", "eval.queries"} and not config.transductive:
         config = updated(config, {"eval.queries": _affordable_queries(config, splits, model)})
@@ -115,15 +117,14 @@ def _refuse_changes_to_training(model: StoredModel, config: Config, settings: Se
         changeable.append("data.size")
     if registry.encoder_class(model.config.model.encoder) is registry.encoder_class(config.model.encoder):
         changeable.append("model.encoder")  # Where its weights are now. Their fingerprint is checked.
-    if head := config.head or registry.objective_class(config.method).default_head:
-        changeable.append(f"{head}.")
-        if not registry.head_class(head).needs_training:
-            changeable += parts.shared_keys(registry.head_class(head)).values()
+    head = config.head or registry.objective_class(config.method).default_head
+    if head and head not in model.variables.get("params", {}):
+        changeable += [f"{head}.", *parts.shared_keys(registry.head_class(head)).values()]
     usage.refuse_idle(config, [key for key in settings if key.partition(".")[0] not in Config.model_fields])
     if fixed := [key for key in settings if not key.startswith(tuple(changeable))]:
         raise UserError(
             f"{fixed[0]} was fixed by training. A test can change the head, episode.*, eval.* and the data's source."
         )
-    forgot_its_images = model.trained_on.held_out_images and not getattr(model.trained_on, "images", None)
+    forgot_its_images = model.trained_on.held_out_images and not model.trained_on.images
     if forgot_its_images and model.config.data.train_on_validation and not config.data.train_on_validation:
         raise UserError("The model was trained on its validation images too, so a score on them would mean nothing.")

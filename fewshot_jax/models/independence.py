@@ -10,8 +10,9 @@ from jaxtyping import Array
 from fewshot_jax.config.schema import Config
 from fewshot_jax.errors import UserError
 from fewshot_jax.layers import plain_forms
+from fewshot_jax.models.building import build_network
 from fewshot_jax.models.model import Model
-from fewshot_jax.models.network import FewShotNetwork, build_network
+from fewshot_jax.models.network import FewShotNetwork
 
 _BATCH, _WAYS = 6, 2
 _TOLERANCE = 1e-5  # Of the results' range. Batches of one shape are computed alike, so rounding is far below it.

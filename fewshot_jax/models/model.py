@@ -17,7 +17,8 @@ from fewshot_jax.errors import UserError
 from fewshot_jax.heads.base import Logits, State
 from fewshot_jax.losses.episodic import Labels
 from fewshot_jax.models.batches import in_batches, padded
-from fewshot_jax.models.network import ORIENTATIONS, FewShotNetwork, build_network
+from fewshot_jax.models.building import build_network
+from fewshot_jax.models.network import ORIENTATIONS, FewShotNetwork
 
 _PIXELS_IN_A_BATCH, _LARGEST_BATCH = 128 * 28 * 28, 256
 _NUMBERS_FOR_A_PIXEL = 8

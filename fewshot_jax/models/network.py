@@ -8,13 +8,10 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Shaped
 
-from fewshot_jax.config import parts, registry
 from fewshot_jax.config.parts import Part, setting, supplied
-from fewshot_jax.config.schema import Config
 from fewshot_jax.data.tasks import Task
 from fewshot_jax.encoders.base import Encoder, Features, Images
-from fewshot_jax.encoders.building import build_encoder, in_unit_range
-from fewshot_jax.errors import UserError
+from fewshot_jax.encoders.building import in_unit_range
 from fewshot_jax.heads.base import Head, Logits, State
 from fewshot_jax.losses.distances import unit_length
 from fewshot_jax.losses.episodic import Labels
@@ -29,6 +26,8 @@ class FewShotNetwork(nn.Module, Part):
     on the rest of the batch. The head's weights are kept under its name, so another head can take its place.
 
     Example:
+        >>> from fewshot_jax.config import Config
+        >>> from fewshot_jax.models import build_network
         >>> network = build_network(Config(method="episodic", head="cosine"))
         >>> type(network.encoder).__name__, type(network.head).__name__
         ('ConvEncoder', 'CosineHead')
@@ -118,27 +117,3 @@ class FewShotNetwork(nn.Module, Part):
         if self.encoder.is_frozen:
             idle["model.all_orientations"] = "a frozen encoder's features are computed once, from the upright image"
         return idle
-
-
-def build_network(config: Config, dtype: Any = jnp.float32) -> FewShotNetwork:
-    """The encoder and the head that the settings name.
-
-    Args:
-        config: the settings. Without a `head`, the method's own is taken.
-        dtype: the precision of the encoder's activations.
-
-    Returns:
-        The network, without weights.
-
-    Example:
-        >>> build_network(Config(method="prototype")).head_name
-        'prototype'
-    """
-    if not (own_head := registry.objective_class(config.method).default_head):
-        raise UserError(f"A {config.method} model does not classify images.")
-    name = config.head or own_head
-    kind = registry.head_class(name)
-    # A learned projection stands on the summary alone.
-    encoder = build_encoder(config, dtype=dtype, inner_layers=kind.reads == "layers" and not config.model.embedding)
-    head = parts.build(kind, name, config)
-    return parts.build(FewShotNetwork, "", config, encoder=encoder, head=head, head_name=name)

@@ -5,7 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 
 from fewshot_jax.config.schema import Config, EpisodeConfig, LossConfig, ModelConfig
-from fewshot_jax.models.network import FewShotNetwork, build_network
+from fewshot_jax.models.building import build_network
+from fewshot_jax.models.network import FewShotNetwork
 
 
 def CompareNetwork(config: ModelConfig, dtype: Any = jnp.float32, shots: int = 1) -> FewShotNetwork:

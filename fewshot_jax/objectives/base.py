@@ -15,7 +15,8 @@ from fewshot_jax.data.tasks import Task
 from fewshot_jax.encoders.base import Variables
 from fewshot_jax.evaluation.protocols import EpisodeProtocol, Protocol
 from fewshot_jax.losses.episodic import Scalar
-from fewshot_jax.models.network import build_network
+from fewshot_jax.models.building import build_network
+from fewshot_jax.models.independence import refuse_dependence
 
 Figures = dict[str, Scalar]
 
@@ -78,6 +79,7 @@ class Objective(_Fields, Part, abc.ABC):
 
     def check(self, config: Config) -> None:
         """Raises a `UserError` if it cannot train under these settings. No data has been read yet."""
+        refuse_dependence(config)
 
     def check_progress(self, figures: Mapping[str, float]) -> None:
         """Raises a `TrainingError` if recent figures show that training has failed."""

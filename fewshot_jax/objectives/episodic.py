@@ -65,6 +65,7 @@ class EpisodicObjective(Objective):
                 f"The head {self.network.head_name} has no gradient to train through. Train with another, and"
                 " give this one to evaluate or predict."
             )
+        super().check(config)
 
     def check_progress(self, figures: Mapping[str, float]) -> None:
         triplet_term.refuse_collapse(figures)
@@ -83,3 +84,9 @@ class R2d2Objective(EpisodicObjective):
     """R2D2 (Bertinetto et al. 2019): the gradient flows through the closed form of ridge regression."""
 
     default_head: ClassVar[str] = "ridge"
+
+
+class MamlObjective(EpisodicObjective):
+    """MAML (Finn, Abbeel and Levine 2017): the gradient flows through the head's own gradient steps."""
+
+    default_head: ClassVar[str] = "maml"
