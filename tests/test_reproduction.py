@@ -52,7 +52,7 @@ def test_every_table_is_written_and_marks_equal_rows_as_noise(name, seeds):
 
     text = to_markdown(table, {label: list(map(results, cells)) for label, cells in table.rows.items()})
     marked = [line.split(" | ")[0].removeprefix("| ") for line in text.splitlines() if line[:1] == "|" and "≈" in line]
-    has_noise = seeds > 1 or name.startswith("omniglot")  # One seed has an interval only for accuracy.
+    has_noise = seeds > 1 or name.startswith(("omniglot", "both"))  # One seed has an interval only for accuracy.
     assert marked == list(table.controls) * has_noise and "not run" not in text
 
 

@@ -8,6 +8,8 @@ Finished runs are skipped and stopped ones resume. The tables:
   omniglot-leak      the published protocol, and what it hides
   omniglot-ours      fast_omniglot and best_omniglot
   omniglot-lake      the 20 within-alphabet runs
+  both-papers        RCN with no triplet term, a fixed margin and the adaptive one
+  cifar-fs           the standard methods and RCN, at one budget
   fashion-mnist      fixed and adaptive margins (the triplet paper's Table I)
   icoseg             CoSegNet with either loss (its Table II)
   icoseg-folds       all 38 groups, by cross-validation

@@ -116,6 +116,32 @@ def _our_omniglot_tables() -> dict[str, Table]:
     }
 
 
+def _both_papers_table() -> Table:
+    small = {"episode.ways": 5, "episode.queries": 5, "train.validate_every": 300, "eval.episodes": 10_000}
+    terms: dict[str, tuple[str, Settings]] = {
+        "No triplet term": ("none", {"triplet.weight": 0}),
+        "Fixed margin 1": ("fixed", {"triplet.margin": 1}),
+        "Adaptive margin": ("adaptive", {}),
+    }
+    rows = {
+        label: [Cell([Run(f"both_papers_{name}", "adaptive_rcn_omniglot", small | overrides)])]
+        for label, (name, overrides) in terms.items()
+    }
+    return Table("RCN with a triplet term", ["5-way 1-shot"], rows, 3, _each_against_the_last(list(rows)))
+
+
+def _cifar_table() -> Table:
+    methods: dict[str, Run] = {
+        "Prototypical network": Run("prototype_cifar_fs", "prototype_cifar_fs"),
+        "Matching Networks": Run("matching_cifar_fs", "matching_cifar_fs"),
+        "R2D2": Run("r2d2_cifar_fs", "r2d2_cifar_fs"),
+        "Relation Net": Run("relation_net_cifar_fs", "rcn_cifar_fs", _NETWORKS["relation_net"]),
+        "RCN": Run("rcn_cifar_fs", "rcn_cifar_fs"),
+    }
+    rows = {label: [Cell([run]), Cell([run], test={"episode.shots": 5})] for label, run in methods.items()}
+    return Table("The standard methods on CIFAR-FS", _SETTING_NAMES[:2], rows)
+
+
 def _fashion_table() -> Table:
     neither = {"triplet.penalty": False, "triplet.reward": False}
     losses: dict[str, tuple[str, Settings, Sequence[float | None]]] = {
@@ -158,4 +184,5 @@ def _coseg_tables() -> dict[str, Table]:
 def all_tables(transductive: bool = False) -> dict[str, Table]:
     """`transductive` puts RCN's three tables under the published protocol."""
     omniglot = _rcn_tables(transductive) | {"omniglot-leak": _leak_table()} | _our_omniglot_tables()
-    return omniglot | {"fashion-mnist": _fashion_table()} | _coseg_tables()
+    others = {"both-papers": _both_papers_table(), "cifar-fs": _cifar_table(), "fashion-mnist": _fashion_table()}
+    return omniglot | others | _coseg_tables()
