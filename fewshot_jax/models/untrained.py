@@ -17,6 +17,9 @@ def untrained_config(encoder: str) -> Config:
 
     Example:
         >>> untrained_config("dinov2-small").head
+        'auto'
     """
     model = {"encoder": encoder, "depth": 0, "metric": "cosine"}
-    return Config.model_validate({"method": "prototype", "model": model, "loss": {"scale": COSINE_SCALE}})
+    return Config.model_validate(
+        {"method": "prototype", "head": "auto", "model": model, "loss": {"scale": COSINE_SCALE}}
+    )
