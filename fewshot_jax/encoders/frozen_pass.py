@@ -22,7 +22,7 @@ VERSION = 1
 
 # Blocks of a tower of twelve, each with a statistic of its patches. Other depths take the blocks at the same shares.
 _WITH_CLASS_TOKEN = ((7, "centre"), (9, "centre"), (11, "centre"), (7, "spread"), (10, "spread"))
-_WITH_POOL = ((7, "centre"), (10, "centre"), (9, "spread"))
+_WITH_POOL = ((8, "centre"), (10, "centre"))
 # Joined summaries get this one length, so that each has an equal say and their entries stay near 1.
 _JOINED_LENGTH = 32.0
 
