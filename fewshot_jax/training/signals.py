@@ -1,4 +1,4 @@
-"""Turning Ctrl-C and SIGTERM into a request that the loop answers between steps."""
+"""Turning Ctrl-C and SIGTERM into a request that is answered at a safe moment."""
 
 import signal
 import threading
@@ -8,22 +8,46 @@ from contextlib import contextmanager
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-@contextmanager
-def stop_requests() -> Iterator[Callable[[], int]]:
-    """Yields a function that gives the signal received, or 0. A second Ctrl-C stops at once."""
-    received = 0
+class _Handler:
+    def __init__(self, on_signal: Callable[[int], None] | None, received: int) -> None:
+        self.on_signal, self.received = on_signal, received
 
-    def note(number: int, _: object) -> None:
-        nonlocal received
-        if received == number == signal.SIGINT:
+    def __call__(self, number: int, _: object) -> None:
+        if self.received == number == signal.SIGINT:
             raise KeyboardInterrupt
-        received = number
+        self.received = number
+        if self.on_signal:
+            self.on_signal(number)
 
-    # Python lets only the main thread handle signals.
-    handled = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, note) for number in handled}
+
+@contextmanager
+def stop_requests(on_signal: Callable[[int], None] | None = None) -> Iterator[Callable[[], int]]:
+    """Notes signals in place of obeying them. A second Ctrl-C stops at once.
+
+    Blocks may be nested, and a signal that one has noted is known to all.
+
+    Args:
+        on_signal: also called with the signal, in the main thread, wherever that is.
+
+    Yields:
+        A function that gives the signal received, or 0.
+
+    Example:
+        >>> with stop_requests() as requested:
+        ...     signal.raise_signal(signal.SIGTERM)
+        ...     requested() == signal.SIGTERM
+        True
+    """
+    if threading.current_thread() is not threading.main_thread():  # Python lets no other handle signals.
+        yield lambda: 0
+        return
+    outer = signal.getsignal(signal.SIGTERM)
+    handler = _Handler(on_signal, outer.received if isinstance(outer, _Handler) else 0)
+    previous = {number: signal.signal(number, handler) for number in _SIGNALS}
     try:
-        yield lambda: received
+        yield lambda: handler.received
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler or signal.SIG_DFL)
+        for number, earlier in previous.items():
+            signal.signal(number, earlier or signal.SIG_DFL)
+        if isinstance(outer, _Handler):
+            outer.received = handler.received or outer.received
