@@ -1,6 +1,7 @@
 """Real processes: kills, several devices, several hosts, and the accelerators' path."""
 
 import random
+import shutil
 import socket
 import subprocess
 import sys
@@ -11,10 +12,11 @@ import jax
 import numpy as np
 import pytest
 
+from fewshot_jax.__main__ import COMMANDS
 from fewshot_jax.config import load_config
 from fewshot_jax.objectives.base import build_objective
 from fewshot_jax.training import devices, step, train
-from tests.helpers import config_file, finish, first_state, read_log, start, tiny_config, weights
+from tests.helpers import config_file, finish, first_state, read_log, start, tiny_config, weights, write_classes
 
 # Six episodes do not divide among four devices, and the margin's memory has to be shared too.
 SHARDED = {
@@ -37,16 +39,17 @@ def one_device(shapes, tmp_path_factory):
     return folder
 
 
-def test_help_does_not_import_jax():
+def test_help_and_list_do_not_import_jax():
     code = """
 import contextlib, sys, fewshot_jax.__main__ as commands
 for name in commands.COMMANDS:
     with contextlib.suppress(SystemExit):
         commands.main([name, "--help"])
+commands.main(["list"])
 print("jax" in sys.modules)
 """
     out = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert out.count("usage:") == 7 and out.endswith("False\n")
+    assert out.count("usage:") == len(COMMANDS) and out.endswith("False\n")
 
 
 @pytest.mark.slow
@@ -85,26 +88,74 @@ def test_four_devices_give_the_same_losses_and_their_checkpoint_resumes_on_two(o
     np.testing.assert_allclose(losses(tmp_path / "run"), losses(one_device), rtol=1e-3)
 
 
-def two_hosts(tmp_path, config):
+def host_starter(tmp_path, config):
+    """Gives a function that starts one of two hosts. `code` is run in it as a plugin, once they have joined."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     shared = "--config", config_file(tmp_path, config), "--coordinator", address, "--processes", 2
-    return [start("train", *shared, "--process-id", i, "--workdir", tmp_path / f"host{i}", devices=2) for i in (0, 1)]
+
+    def start_host(number, *words, code=""):
+        (plugin := tmp_path / f"plugin{number}.py").write_text(code)
+        own = "--process-id", number, "--workdir", tmp_path / f"host{number}", "--plugin", plugin
+        return start("train", *shared, *own, *words, devices=2, JAX_COORDINATOR_BIND_ADDRESS=address)
+
+    return start_host
+
+
+# XLA gives a group of CPU devices 30 seconds for its first operation.
+LATE_TO_THE_FIRST_STEP = """
+import time
+from fewshot_jax.training.loop import Loop
+run = Loop.run
+Loop.run = lambda *arguments: (time.sleep(35), run(*arguments))[1]
+"""
 
 
 @pytest.mark.slow
-def test_two_processes_give_the_same_losses_and_only_the_first_writes(one_device, shapes, tmp_path):
+def test_two_processes_give_the_same_losses_though_one_is_slow_and_only_the_first_writes(one_device, shapes, tmp_path):
     train(tiny_config(shapes, SHARDED | {"train.steps": 2}), tmp_path / "host0")
-    (out, err), (other_out, _) = map(finish, two_hosts(tmp_path, tiny_config(shapes, SHARDED)))
+    host, elsewhere = host_starter(tmp_path, tiny_config(shapes, SHARDED)), shutil.copytree(shapes, tmp_path / "copy")
+    (out, err), (other_out, _) = map(finish, [host(0), host(1, f"data.source={elsewhere}", code=LATE_TO_THE_FIRST_STEP)])
     assert "on 4 of 4 cpu devices" in err and "accuracy" in out and "accuracy" not in other_out
     assert not (tmp_path / "host1").exists()
     np.testing.assert_allclose(losses(tmp_path / "host0"), losses(one_device), rtol=1e-3)
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("difference", ["seed: 0 and 1", "their images"])
+def test_hosts_that_differ_are_refused(shapes, tmp_path, difference):
+    other = write_classes(shutil.copytree(shapes, tmp_path / "copy"), [1], first_variant=50)
+    host = host_starter(tmp_path, tiny_config(shapes))
+    for each in [host(0), host(1, "seed=1" if "seed" in difference else f"data.source={other}")]:
+        assert f"Processes 0 and 1 differ in {difference}" in finish(each, 2)[1]
+    assert not (tmp_path / "host0").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("signalled", [0, 1])
+def test_a_signal_during_start_up_stops_both_hosts_at_once(shapes, tmp_path, signalled):
+    host = host_starter(tmp_path, tiny_config(shapes))
+    busy = f"import pathlib, time\npathlib.Path({str(tmp_path / 'busy')!r}).touch()\nwhile True: time.sleep(0.1)"
+    both = [host(0), host(1, code=busy)]
+    while not (tmp_path / "busy").exists():
+        assert both[1].poll() is None, both[1].communicate()[1]
+        time.sleep(0.1)
+    both[signalled].terminate()
+    assert all(finish(each, 143)[1].splitlines()[-1].startswith("Stopped") for each in both)
+
+
+@pytest.mark.slow
+def test_a_signal_stops_a_host_that_waits_for_one_that_never_comes(shapes, tmp_path):
+    alone = host_starter(tmp_path, tiny_config(shapes))(0)
+    assert any(line.startswith("Waiting for the other") for line in alone.stderr)
+    alone.terminate()
+    finish(alone, 143)
+
+
+@pytest.mark.slow
 def test_sigterm_on_one_host_stops_both_with_a_checkpoint(shapes, tmp_path):
-    first, second = two_hosts(tmp_path, tiny_config(shapes, {"train.steps": 10**6}))
+    first, second = map(host_starter(tmp_path, tiny_config(shapes, {"train.steps": 10**6})), (0, 1))
     while not (tmp_path / "host0" / "model.safetensors").exists():
         assert first.poll() is None, first.communicate()[1]
         time.sleep(0.1)
@@ -130,10 +181,10 @@ def test_the_accelerator_path_agrees_with_the_cpu_path(one_device, shapes, tmp_p
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize(("platform", "precision"), [("cuda", "float32"), ("tpu", "bfloat16")])
 @pytest.mark.parametrize("preset", ["rcn_omniglot_many_episodes", "fast_omniglot", "adaptive_triplet_fashion_mnist"])
-def test_the_accelerator_path_lowers_with_donated_state_and_no_cpu_forms(preset, platform):
-    config = load_config(preset, {"train.path": "accelerator", "train.precision": "bfloat16"})
+def test_the_accelerator_path_lowers_with_donated_state_and_no_cpu_forms(preset, platform, precision):
+    config = load_config(preset, {"train.path": "accelerator", "train.precision": precision})
     shape, images = config.training_episode, np.zeros((100, 28, 28, 1), np.uint8)
     rows = np.zeros((10, config.train.episodes_per_step, shape.ways, shape.images_per_class), np.int32)
     advance = step.build_advance(config, build_objective(config), devices.episode_mesh(1))
@@ -141,5 +192,6 @@ def test_the_accelerator_path_lowers_with_donated_state_and_no_cpu_forms(preset,
         first_state(config, images), step.Batch(images, rows, rows[..., 0]), np.int32(10)
     )
     program = exported.mlir_module()
-    assert "stablehlo.convolution" in program and "bf16" in program and "optimization_barrier" not in program
+    assert "stablehlo.convolution" in program and ("bf16" in program) == (precision == "bfloat16")
+    assert "optimization_barrier" not in program  # The CPU's forms have these, and only float32 would use them.
     assert "jax.buffer_donor" in program or "tf.aliasing_output" in program

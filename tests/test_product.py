@@ -1,5 +1,7 @@
 """The product as a new user meets it: the wheel, the notebooks and the manual's examples."""
 
+import configparser
+import json
 import os
 import re
 import shutil
@@ -9,6 +11,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from fewshot_jax.config import Config
 from fewshot_jax.config.keys import flatten
@@ -22,6 +25,11 @@ def run(*words, **options):
     done = subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=900, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def package_files(root):
+    files = (file.relative_to(root / "fewshot_jax") for file in root.glob("fewshot_jax/**/*.*"))
+    return {file.as_posix() for file in files if file.suffix != ".pyc" and not file.name.startswith(".")}
 
 
 def test_every_setting_is_in_the_manual():
@@ -56,7 +64,22 @@ def test_the_wheel_trains_and_predicts_outside_the_checkout(tmp_path):
     write_classes(tmp_path / "support", [2, 2])
     out = command("fewshot_jax.predict", "--model", "omniglot", "--support", "support", "support/class01/0.png")
     assert out.splitlines()[1].startswith("class01")
-    assert (tmp_path / "site/fewshot_jax/ready/coseg.safetensors").exists()
+    assert package_files(tmp_path / "site") - package_files(ROOT) == {f"presets/{f.name}" for f in ROOT.glob("configs/*.*")}
+    assert package_files(ROOT) <= package_files(tmp_path / "site")
+
+
+def test_the_notebooks_share_the_install_cell_that_is_tested_under_colabs_packages():
+    notebooks = [json.loads(path.read_bytes())["cells"] for path in ROOT.glob("notebooks/*.ipynb")]
+    cells = [text for each in notebooks for cell in each if '"pip"' in (text := "".join(cell["source"]))]
+    assert len(cells) == len(notebooks) and len(set(cells)) == 1
+
+
+def test_colab_has_to_upgrade_nothing_but_flax():
+    settings = configparser.ConfigParser()
+    settings.read(ROOT / "setup.cfg")
+    needs = map(Requirement, settings["options"]["install_requires"].split())
+    colab = dict(re.findall(r"(.+)==(.+)", (ROOT / ".ci" / "colab.txt").read_text()))
+    assert [each.name for each in needs if each.name in colab and colab[each.name] not in each.specifier] == ["flax"]
 
 
 @pytest.mark.slow

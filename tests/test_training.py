@@ -5,18 +5,22 @@ import shutil
 import signal
 
 import chex
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from filelock import FileLock
+from PIL import Image
 
 from fewshot_jax.cli import train as train_command
-from fewshot_jax.config import load_config
+from fewshot_jax.config import Config, load_config, updated
+from fewshot_jax.config.schema import TrainConfig
 from fewshot_jax.errors import Interrupted, TrainingError, UserError
 from fewshot_jax.objectives.compare import CompareObjective
 from fewshot_jax.training import train
+from fewshot_jax.training.optimizers import build_optimizer
 from fewshot_jax.training.records import Records
-from tests.helpers import config_file, read_log, snapshot, tiny_config, weights, write_classes
+from tests.helpers import config_file, read_log, snapshot, tiny_config, weights
 
 TRIPLET = {"method": "triplet", "model.encoder": "conv3", "model.embedding": 8, "train.learning_rate": 0.003}
 
@@ -89,7 +93,7 @@ def test_another_configs_folder_is_refused_untouched(run, shapes, overrides, mes
 def test_a_live_runs_folder_is_refused_untouched(run, shapes):
     with FileLock(run / ".lock"):
         before = snapshot(run)
-        with pytest.raises(UserError, match="in use"):
+        with pytest.raises(UserError, match=r"in use.*delete .*\.lock"):
             train(tiny_config(shapes), run)
         assert snapshot(run) == before
 
@@ -167,7 +171,7 @@ def test_the_adaptive_margin_moves_with_its_kl_term_and_resumes_exactly(shapes, 
     result = train(tiny_config(shapes, TRIPLET), tmp_path / "whole")
     first, *later = read_log(tmp_path / "whole")
     assert first["kl"] == 0 and all(line["kl"] > 0 and line["kl_margin_share"] > 0 for line in later)
-    assert later[-1]["loss"] < 0.7 * first["loss"] and result["recall_at_1e-3"] <= result["recall_at_1e-2"]
+    assert later[-1]["loss"] < 0.7 * first["loss"] and result["auc"] > 0.8
     assert {each.stem for each in (tmp_path / "whole" / "plots").iterdir()} == {
         "curves",
         "roc",
@@ -181,13 +185,32 @@ def test_the_adaptive_margin_moves_with_its_kl_term_and_resumes_exactly(shapes, 
     assert np.ptp(weights(tmp_path / "parts")["margin"]["norms"]) > 0
 
 
+def test_a_prototypical_network_learns_with_muon(shapes, tmp_path):
+    settings = {"method": "prototype", "model.width": 8, "model.attention": False, "model.pooling": "plain"}
+    settings |= {"data.source": shapes, "data.size": 16, "episode": {"ways": 3, "shots": 1, "queries": 2}}
+    settings |= {"train.optimizer": "muon", "train.learning_rate": 0.01, "train.steps": 60, "train.log_every": 30}
+    result = train(updated(Config(), settings | {"data.train_on_validation": True, "eval.episodes": 20}), tmp_path)
+    first, *_, last = read_log(tmp_path)
+    assert last["loss"] < 0.5 * first["loss"] and result.accuracy > 0.7
+
+
+def test_muon_gives_a_kernel_an_orthogonal_step():
+    gradient = np.random.default_rng(0).normal(size=(3, 3, 2, 4)).astype(np.float32) * np.float32([1, 3, 9, 27])
+    optimizer = build_optimizer(TrainConfig(optimizer="muon", learning_rate=1))
+    step = jax.jit(lambda kernel: optimizer.update(kernel, optimizer.init(kernel), kernel)[0])({"kernel": gradient})
+    left, _, right = np.linalg.svd(gradient.reshape(18, 4), full_matrices=False)
+    scale = 0.2 * 18**0.5  # Five Newton-Schulz iterations bring singular values only within about 0.3 of 1.
+    assert np.linalg.norm(step["kernel"].reshape(18, 4) / scale + left @ right, 2) < 0.35
+
+
 def test_a_collapsed_embedding_stops_the_run(tmp_path):
-    folder = write_classes(tmp_path / "same", [6] * 20)
-    for file in sorted(folder.rglob("*.png"))[1:]:
-        shutil.copy(folder / "class00" / "0.png", file)
-    for index, subfolder in enumerate(sorted(folder.iterdir())):  # Unequal counts keep the classes distinct.
-        for extra in range(index):
-            shutil.copy(subfolder / "0.png", subfolder / f"extra{extra}.png")
+    folder = tmp_path / "same"
+    for label in range(20):
+        (folder / f"class{label}").mkdir(parents=True)
+        for variant in range(6 + label):  # Unequal counts keep the classes distinct.
+            image = Image.new("L", (128, 128), 100)
+            image.putpixel((label, variant), 101)  # The difference is lost when the image is made smaller.
+            image.save(folder / f"class{label}" / f"{variant}.png")
     with pytest.raises(TrainingError, match="embedding has collapsed"):
         train(tiny_config(folder, TRIPLET), tmp_path / "run")
 

@@ -3,7 +3,6 @@
 import errno
 import logging
 import shutil
-import uuid
 import zlib
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,16 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from fewshot_jax.console import console
+from fewshot_jax.command import is_out_of_memory
 from fewshot_jax.errors import UserError
+from fewshot_jax.training.run_folder import set_aside
 from fewshot_jax.training.step import TrainState
 
 _KEPT = 3
+
+
+class NoCheckpointOpensError(UserError):
+    """There are checkpoints, and none can be restored."""
 
 
 class Checkpoints:
@@ -36,6 +40,7 @@ class Checkpoints:
         self._manager = ocp.CheckpointManager(self._folder, options=options)
 
     def save(self, state: TrainState, seconds: float) -> None:
+        """Adds a checkpoint, and removes the oldest beyond the last three."""
         arrays = _named_arrays(state, seconds)
         try:
             # Asked first, since the storage library's threads each print a traceback when the disk fills.
@@ -51,28 +56,40 @@ class Checkpoints:
 
     def restore(self, initial: TrainState) -> tuple[TrainState, float]:
         """The newest whole checkpoint and its seconds of training, or `initial` if none was saved."""
-        steps = sorted(self._manager.all_steps(), reverse=True)
+        steps, causes = sorted(self._manager.all_steps(), reverse=True), []
         for position, step in enumerate(steps):
-            if restored := self._read(step, initial):
-                for damaged in steps[:position]:
-                    aside = self._folder.parent / f"damaged-checkpoint-{damaged}-{uuid.uuid4().hex[:6]}"
-                    (self._folder / str(damaged)).rename(aside)
-                    console.print(f"The checkpoint of step {damaged} is damaged, and was moved to {aside}.")
-                    self._manager.reload()
-                return restored
+            try:
+                restored = self._read(step, initial)
+            except Exception as error:  # Damage surfaces as whatever the layer that met it raises.
+                if is_out_of_memory(error):
+                    raise
+                for file in (self._folder / str(step)).rglob("*"):
+                    if file.is_file():
+                        file.read_bytes()  # Raises a plain OSError if the fault is a permission's or the disk's.
+                causes.append(str(error).partition("\n")[0][:200] or type(error).__name__)
+                continue
+            # Only now is it known that the fault lay in the newer ones, and not in how they were read.
+            for damaged in steps[:position]:
+                description = f"The checkpoint of step {damaged}"
+                set_aside(self._folder / str(damaged), self._folder.parent, f"checkpoint-{damaged}", description)
+                self._manager.reload()
+            return restored
         if steps:
-            raise UserError(f"Every checkpoint in {self._folder} is damaged. Move that folder away to start again.")
+            raise NoCheckpointOpensError(
+                f"No checkpoint in {self._folder} can be restored. Step {steps[0]} gave: {causes[0]}."
+                " To start again, choose another folder with --workdir."
+            )
         return initial, 0.0
 
-    def _read(self, step: int, like: TrainState) -> tuple[TrainState, float] | None:
+    def _read(self, step: int, like: TrainState) -> tuple[TrainState, float]:
         expected = _named_arrays(like, 0)
-        try:
-            arrays = self._manager.restore(step, args=ocp.args.StandardRestore(expected))
-        except Exception:  # Damage surfaces as whatever the layer that met it raises.
-            return None
+        arrays = self._manager.restore(step, args=ocp.args.StandardRestore())
+        for name in expected | arrays:
+            if name not in expected or name not in arrays or np.shape(arrays[name]) != expected[name].shape:
+                raise ValueError(f"it differs in {name} from the network and optimiser that the code now builds")
         *leaves, seconds, checksum = (np.asarray(arrays[name]) for name in expected)
         if checksum != _checksum([*leaves, seconds]):
-            return None
+            raise ValueError("it is damaged, and does not match its checksum")
         return jax.tree.unflatten(jax.tree.structure(like), leaves), float(seconds)
 
     def close(self) -> None:

@@ -1,16 +1,12 @@
 """Spreading a step's episodes over devices and hosts."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-
-from fewshot_jax.errors import TrainingError
 
 AXIS = "episodes"
 
@@ -39,7 +35,16 @@ def to_host(tree: Any) -> Any:
     return jax.tree.map(lambda array: np.array(array.addressable_data(0)), tree)
 
 
+def host_device() -> Any:
+    """This host's CPU, or its first device where JAX_PLATFORMS leaves the CPU out."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return jax.local_devices()[0]
+
+
 def from_first_host(tree: Any) -> Any:
+    """The first host's values, on every host. Each gives arrays of the same shapes."""
     return multihost_utils.broadcast_one_to_all(tree) if jax.process_count() > 1 else tree
 
 
@@ -49,19 +54,3 @@ def highest_on_any_host(value: int, mesh: Mesh) -> jax.Array | np.ndarray:
         return np.array(value)
     sharding = NamedSharding(mesh, PartitionSpec(AXIS))
     return jax.make_array_from_callback((mesh.size,), sharding, lambda _: np.array([value], np.int32)).max()
-
-
-@contextmanager
-def failing_together() -> Iterator[None]:
-    """If the block fails on one host it fails on all, so that none is left waiting for the others."""
-
-    def anyone(failed: bool) -> bool:
-        return jax.process_count() > 1 and bool(multihost_utils.process_allgather(np.array(failed)).any())
-
-    try:
-        yield
-    except Exception:
-        anyone(True)
-        raise
-    if anyone(False):
-        raise TrainingError("Another process of this run failed; its output says why.")

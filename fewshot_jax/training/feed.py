@@ -11,7 +11,7 @@ from jaxtyping import Array, Int
 from fewshot_jax.config.schema import Config, EpisodeConfig
 from fewshot_jax.data.episodes import ClassTable, class_table, draw_episode
 from fewshot_jax.data.image_set import ImageSet
-from fewshot_jax.training.devices import replicate
+from fewshot_jax.training.devices import host_device, replicate
 from fewshot_jax.training.memory import device_memory
 from fewshot_jax.training.step import DRAW_STREAM, Batch, derive_key
 
@@ -45,7 +45,7 @@ class Feed:
             room = _STREAMED_BYTES_IN_A_CALL // (images_in_a_step * image_set.images[0].nbytes)
             self.steps = min(max(room, 1), self.steps)
             # Drawn on the host's CPU, or each draw would wait for the accelerator's queue to empty.
-            self._table = jax.device_put(table, jax.local_devices(backend="cpu")[0])
+            self._table = jax.device_put(table, host_device())
         else:
             self._table, self._resident = replicate((table, image_set.images), mesh)
 

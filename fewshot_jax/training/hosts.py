@@ -97,6 +97,10 @@ class Stage:
         self._folder = f"fewshot_jax/{next(_stage_numbers)}"
         self._meetings = itertools.count()
 
+    def from_first_host(self, value: Any) -> Any:
+        """Waits for all hosts, and returns the value that the first gave. JSON must be able to hold it."""
+        return self._meet(value)[0]
+
     def refuse_differences(self, facts: Mapping[str, Any]) -> None:
         """Waits for all hosts, and raises `UserError` on each unless all gave the same facts.
 

@@ -14,7 +14,7 @@ from fewshot_jax.console import console, progress_bar
 from fewshot_jax.errors import Interrupted, TrainingError
 from fewshot_jax.evaluation.protocols import Validator
 from fewshot_jax.objectives.base import Objective
-from fewshot_jax.training import devices
+from fewshot_jax.training import devices, hosts
 from fewshot_jax.training.feed import Feed
 from fewshot_jax.training.records import Records
 from fewshot_jax.training.run_folder import METRICS_FILE, VALIDATION_FILE
@@ -53,6 +53,7 @@ class Loop:
         self._unlogged: list[np.ndarray] = []
         self._last_read = time.perf_counter()
         self._steps_in_a_call = 1
+        self._log_failure: OSError | None = None
 
     def run(self, advance: Advance, initial: TrainState) -> TrainState:
         """Trains from a state on the host to the end, and returns the last state on the host."""
@@ -104,7 +105,12 @@ class Loop:
             figures, self._unlogged = dict(zip(figure_names(self._objective), means, strict=True)), []
             if self._records:
                 clocks = {"seconds": now - self._origin, "upkeep_seconds": self._upkeep_seconds}
-                self._records.log(METRICS_FILE, call.end, figures | clocks)
+                try:
+                    self._records.log(METRICS_FILE, call.end, figures | clocks)
+                except OSError as error:
+                    if jax.process_count() == 1:
+                        raise
+                    self._log_failure = error  # Raised where the hosts next meet, or the others would wait for ever.
             self._objective.check_progress(figures)
         return int(call.stop_signal)
 
@@ -128,7 +134,9 @@ class Loop:
     @contextmanager
     def _upkeep(self) -> Iterator[None]:
         start = time.perf_counter()
-        with devices.failing_together():
+        with hosts.together(interruptible=False):
+            if self._log_failure:
+                raise self._log_failure
             yield
         self._last_read = time.perf_counter()
         self._upkeep_seconds += self._last_read - start

@@ -1,6 +1,7 @@
 """A run from start to finish: check everything, train, score and plot."""
 
 import json
+import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -22,12 +23,14 @@ from fewshot_jax.evaluation.scoring import build_protocol, scorer
 from fewshot_jax.files import expand_path, write_whole
 from fewshot_jax.objectives.base import build_objective
 from fewshot_jax.storage.models import StoredModel
-from fewshot_jax.training import devices, run_folder
+from fewshot_jax.training import devices, hosts, run_folder
 from fewshot_jax.training.feed import Feed
 from fewshot_jax.training.loop import Loop
 from fewshot_jax.training.memory import compile_within_memory
 from fewshot_jax.training.records import Records, read_lines
 from fewshot_jax.training.step import TrainState, build_advance, build_init
+
+_INPUTS_IN_WORDS = ("their images", "how their images are split", "their pretrained weights")
 
 
 def train(config: Config, workdir: str | Path) -> Result:
@@ -47,9 +50,11 @@ def train(config: Config, workdir: str | Path) -> Result:
         1
     """
     folder, mesh = expand_path(workdir), devices.episode_mesh(config.train.episodes_per_step)
+    first_host = jax.process_index() == 0
     with ExitStack() as stack:
-        with devices.failing_together():
-            config = settled(config, run_folder.stored_settings(folder))
+        with hosts.together() as stage:
+            config = settled(config, stage.from_first_host(run_folder.stored_settings(folder) if first_host else None))
+            stage.refuse_differences(_without_paths(config))
             build_objective(config).check(config)
             protocol = build_protocol(config)
             splits = protocol.load_splits(config.episode.ways)
@@ -57,8 +62,10 @@ def train(config: Config, workdir: str | Path) -> Result:
             objective, trained_on = build_objective(config, len(splits.train.names)), TrainedOn.of(splits)
             validate = protocol.validator(splits.validation) if splits.validation else None
             score, weights = scorer(protocol, splits, trained_on), objective.network.encoder.fingerprint()
-            if first_host := jax.process_index() == 0:
-                run_folder.refuse_other_run(folder, config, digest(splits.all.digests))
+            digests = run_folder.Inputs(digest(splits.all.digests), _split_digest(splits), weights)
+            stage.refuse_differences(dict(zip(_INPUTS_IN_WORDS, digests, strict=True)))
+            if first_host:
+                run_folder.refuse_other_run(folder, config, digests)
 
             def as_model(state: TrainState) -> StoredModel:
                 threshold = protocol.threshold(state.variables, splits.validation or splits.train)
@@ -66,14 +73,16 @@ def train(config: Config, workdir: str | Path) -> Result:
 
             inputs = protocol.inputs(splits.train)
             feed, init = Feed(config, inputs, mesh), build_init(config, objective, inputs.images)
+            stage.refuse_differences({"data.stream": feed.streams})  # By default it depends on their memory.
             shapes = jax.eval_shape(init, np.uint32(config.seed))
             refuse_idle_protocol(config, shapes.variables)
             advance = build_advance(config, objective, mesh)
             advance = compile_within_memory(advance, shapes, feed.take(0, 1), config, mesh)
             untrained = devices.to_host(init(np.uint32(config.seed)))
+            records = None
             if first_host:
-                stack.enter_context(run_folder.claim(folder, config, digest(splits.all.digests)))
-            records = stack.enter_context(closing(Records(folder, untrained, as_model))) if first_host else None
+                stack.enter_context(run_folder.claim(folder, config, digests))
+                records = stack.enter_context(closing(Records(folder, config, untrained, as_model)))
 
         state = jax.tree.map(np.asarray, devices.from_first_host(records.state if records else untrained))
         if first_host:
@@ -82,10 +91,11 @@ def train(config: Config, workdir: str | Path) -> Result:
                 f"{start} in {folder}, on {mesh.size} of {jax.device_count()} {jax.default_backend()} devices."
             )
         state = Loop(config.train, objective, mesh, feed, validate, records).run(advance, state)
-        result = score(StoredModel(config, state.variables, trained_on, int(state.step)))
-        if first_host:
-            _plot(protocol, folder, untrained, state, splits)
-            write_whole(folder / run_folder.RESULT_FILE, json.dumps(dict(result)).encode() + b"\n")
+        with hosts.together():
+            result = score(StoredModel(config, state.variables, trained_on, int(state.step)))
+            if first_host:
+                _plot(protocol, folder, untrained, state, splits)
+                write_whole(folder / run_folder.RESULT_FILE, json.dumps(dict(result)).encode() + b"\n")
     return result
 
 
@@ -103,9 +113,31 @@ def settled(config: Config, stored: dict[str, object]) -> Config:
     return usage.with_own_defaults(usage.without_idle(updated(config, places | reading | version)))
 
 
+def _without_paths(config: Config) -> dict[str, object]:
+    """Hosts may keep the same files in different places."""
+    settings = settings_of(config)
+    return settings | {key: "a path" for key in run_folder.PLACES if Path(settings[key]).is_absolute()}
+
+
+def _split_digest(splits: Splits) -> str:
+    parts = filter(None, (splits.train, splits.validation, splits.test))
+    return digest((list(map(str, part.digests)), part.counts.tolist()) for part in parts)
+
+
 def _plot(protocol: Protocol, folder: Path, untrained: TrainState, trained: TrainState, splits: Splits) -> None:
     from fewshot_jax.plots.curves import plot_curves  # Matplotlib would delay the first step.
 
-    plots, logs = folder / run_folder.PLOTS, (run_folder.METRICS_FILE, run_folder.VALIDATION_FILE)
-    plot_curves(plots / "curves.png", *(read_lines(folder / name) for name in logs))
-    protocol.plot(plots, untrained.variables, trained.variables, getattr(splits, protocol.config.eval.split))
+    logs = [read_lines(folder / name) for name in (run_folder.METRICS_FILE, run_folder.VALIDATION_FILE)]
+    # Drawn apart, so that a picture of the user's among the plots costs that one plot and not the result.
+    with tempfile.TemporaryDirectory() as scratch:
+        if any(logs):
+            plot_curves(Path(scratch, "curves.png"), *logs)
+        protocol.plot(
+            Path(scratch), untrained.variables, trained.variables, getattr(splits, protocol.config.eval.split)
+        )
+        for drawn in sorted(Path(scratch).iterdir()):
+            plot = folder / run_folder.PLOTS / drawn.name
+            if plot.exists() and not run_folder.is_own_picture(plot):
+                console.print(f"{plot} is not as this run drew it, so it was left as it is.")
+            else:
+                write_whole(plot, drawn.read_bytes())
