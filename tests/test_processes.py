@@ -116,7 +116,9 @@ Loop.run = lambda *arguments: (time.sleep(35), run(*arguments))[1]
 def test_two_processes_give_the_same_losses_though_one_is_slow_and_only_the_first_writes(one_device, shapes, tmp_path):
     train(tiny_config(shapes, SHARDED | {"train.steps": 2}), tmp_path / "host0")
     host, elsewhere = host_starter(tmp_path, tiny_config(shapes, SHARDED)), shutil.copytree(shapes, tmp_path / "copy")
-    (out, err), (other_out, _) = map(finish, [host(0), host(1, f"data.source={elsewhere}", code=LATE_TO_THE_FIRST_STEP)])
+    (out, err), (other_out, _) = map(
+        finish, [host(0), host(1, f"data.source={elsewhere}", code=LATE_TO_THE_FIRST_STEP)]
+    )
     assert "on 4 of 4 cpu devices" in err and "accuracy" in out and "accuracy" not in other_out
     assert not (tmp_path / "host1").exists()
     np.testing.assert_allclose(losses(tmp_path / "host0"), losses(one_device), rtol=1e-3)
