@@ -67,7 +67,7 @@ def test_a_blank_page_and_a_single_dot_are_read():
 
 @pytest.mark.parametrize(("ink", "paper"), [(0, 255), (60, 170), (100, 130), (220, 40)])
 def test_strokes_on_any_paper_read_as_on_white_once_their_contrast_is_stretched(ink, paper):
-    strokes = DataConfig().model_copy(update={"strokes": True})
+    strokes = DataConfig(strokes=True)
     seen = read_pixels(page(ink=(ink,) * 3, ground=(paper,) * 3), strokes).astype(float)
     assert {seen.min(), seen.max()} == {ink, paper}
     np.testing.assert_allclose((seen - ink) / (paper - ink), read_pixels(page(), DataConfig()) / 255, atol=0.05)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from fewshot_jax.config.registry import DATASETS
 from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.data import identity
 from fewshot_jax.data.arrays import load_arrays
@@ -22,10 +23,8 @@ from tests.helpers import pattern, write_classes
 NOISE = np.random.default_rng(0).integers(0, 256, (520, 600, 3), np.uint8)
 
 
-def load(folder, version=3, **settings):
-    return load_splits(
-        DataConfig(**{"source": str(folder), "size": 16} | settings).model_copy(update={"version": version}), 2
-    )
+def load(folder, **settings):
+    return load_splits(DataConfig(**{"source": str(folder), "size": 16} | settings), 2)
 
 
 def test_one_picture_has_one_identity_however_it_is_held(tmp_path):
@@ -118,6 +117,7 @@ def test_one_trained_image_is_found_under_another_name_at_another_size(tmp_path)
     shutil.copy(tmp_path / "old" / splits.train.names[0] / "0.png", new / "class11" / "stray.png")
     with pytest.raises(UserError, match=r"1 of the images.*class11"):
         trained_on.refuse_overlap(load(new, size=20).all, False)
+    assert trained_on.has_seen(image_identities(sorted((new / "class11").iterdir()))).tolist() == [False] * 3 + [True]
 
 
 def test_a_header_without_images_still_guards_by_class(tmp_path):
@@ -160,15 +160,17 @@ BATCH = np.stack([pattern(label, variant) for label in range(6) for variant in r
 )
 def test_any_batch_gives_the_splits_of_a_folder_of_its_images(tmp_path, images):
     labels = (f"class{index // 2:02}" for index in range(12))
-    held = load_arrays(images, labels, DataConfig(source="own", size=16).model_copy(update={"version": 3}), 2)
+    held = load_arrays(images, labels, DataConfig(source="own", size=16), 2)
     folder = load(write_classes(tmp_path, [2] * 6))
     np.testing.assert_array_equal(held.all.images, folder.all.images)
     assert held.test.names == folder.test.names
 
 
-def test_arrays_may_bring_their_own_split_and_labels_in_a_column():
+def test_a_registered_dataset_may_bring_its_own_split_and_labels_in_a_column(monkeypatch):
     labels, parts = np.arange(12.0)[:, None] // 2, ["train"] * 8 + ["val"] * 2 + ["test"] * 2
-    splits = load_arrays(BATCH, labels, DataConfig(source="own").model_copy(update={"version": 3}), 2, parts)
+    monkeypatch.setitem(DATASETS, "own", lambda: (BATCH, labels, parts))
+    assert load("own", split="none").train.names == list("012345")
+    splits = load("own")
     assert [part.names for part in (splits.train, splits.validation, splits.test)] == [list("0123"), ["4"], ["5"]]
 
 

@@ -203,7 +203,7 @@ from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.data.sources import load_splits
 
 for version in (3, 2):
-    splits = load_splits(DataConfig(source="tfds:overlapping").model_copy(update={"version": version}), 2)
+    splits = load_splits(DataConfig(source="tfds:overlapping", version=version), 2)
     print(splits.is_published, splits.all.counts.tolist(), splits.test.names)
 """
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from filelock import FileLock
 
-from fewshot_jax.data.image_set import ImageSet, PartCounts
+from fewshot_jax.data.image_set import ImageSet, PartCounts, packed_identities
 from fewshot_jax.data.images import READER_VERSION
 from fewshot_jax.errors import UserError
 from fewshot_jax.files import cache_folder, replacing, write_whole
@@ -155,7 +155,7 @@ def _write_array(folder: Path, classes: Classes) -> Index:
             index["counts"].append(len(checksums))
             checksums += [hashlib.sha256(copy.tobytes()).digest() for copy in each.copies]
             index["digests"].append(digest(sorted(checksums)))
-            index["identities"].append("".join(identity[:16] for identity in each.identities))
+            index["identities"].append(packed_identities(each.identities).astype(">u8").tobytes().hex())
             index["part_counts"].append(list(each.part_counts))
     status = path.stat()
     array = {"file": path.name, "bytes": status.st_size, "written": status.st_mtime_ns, "crc": crc}

@@ -46,8 +46,7 @@ def load_cifar_fs(config: DataConfig, ways: int) -> Splits:
             decoded[name].append(decode(image, config, part=parts.get(name, Part.TRAIN)))
         return without_clashes(decoded)
 
-    # No run of an earlier version was on this set, so a stored model's version must not pool its parts.
-    return collect_splits(classes, stamp(files_of(location)), location, config.model_copy(update={"version": 3}), ways)
+    return collect_splits(classes, stamp(files_of(location)), location, config, ways)
 
 
 def _read(location: Path) -> tuple[list[str], np.ndarray]:

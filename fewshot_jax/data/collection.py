@@ -97,11 +97,12 @@ def collect_splits(
     Raises:
         UserError: if one image stands under two labels.
     """
-    is_released_order = getattr(config, "version", 2) == 2
-    is_pooled = is_released_order or bool(config.test_classes or config.validation_classes)
-    kind = [pixel_format(config), is_released_order, is_pooled]
+    is_pooled = bool(config.test_classes or config.validation_classes)
     everything, part_counts = cached_parts(
-        kind, content, lambda: _each_once(classes(), is_released_order, is_pooled), place
+        [pixel_format(config), config.version, is_pooled],
+        content,
+        lambda: _each_once(classes(), config.version == 2, is_pooled),
+        place,
     )
     if part_counts.any(0).sum() > 1:
         splits = split_as_published(everything, part_counts, config, ways)

@@ -28,6 +28,8 @@ pillow_heif.register_heif_opener()
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, LARGEST_PIXEL_COUNT)
 PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
+# glibc keeps freed blocks of up to 32 MB for their thread, so each thread would hold on to a whole picture.
+Image.core.set_block_size(max(Image.core.get_block_size(), 2**26))
 
 
 def decode_file(stream: BinaryIO, at_least: int | None, reserve: Reserve) -> Image.Image:

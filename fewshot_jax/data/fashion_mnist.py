@@ -1,5 +1,6 @@
 """Fashion-MNIST (Xiao, Rasul and Vollgraf 2017). Its parts hold different images of the same ten classes."""
 
+import dataclasses
 import gzip
 import math
 import struct
@@ -40,7 +41,8 @@ def load_fashion_mnist(config: DataConfig, ways: int) -> Splits:
             yield as_listed(name, (decode(image, config) for image in images))
 
     everything = cached_image_set([pixel_format(config)], stamp(files), classes, files)
-    return split_images(everything, np.bincount(train_labels[-VALIDATION_IMAGES:]), np.bincount(test_labels), config)
+    splits = split_images(everything, np.bincount(train_labels[-VALIDATION_IMAGES:]), np.bincount(test_labels), config)
+    return dataclasses.replace(splits, is_published=True)
 
 
 def _read_idx(file: Path, *shape: int) -> np.ndarray:

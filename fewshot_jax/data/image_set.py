@@ -99,6 +99,11 @@ class Splits:
     is_published: bool = False  # The data came with this split.
 
 
+def packed_identities(identities: Iterable[str]) -> Identities:
+    """Identities as a set holds them, from the hexadecimal digits that `image_identity` gives."""
+    return np.array([int(identity[:16], 16) for identity in identities], np.uint64)
+
+
 def shuffled_order(names: Sequence[str]) -> list[int]:
     """An order that looks random and depends on nothing but the names."""
     return sorted(range(len(names)), key=lambda index: hashlib.sha256(names[index].encode(errors="replace")).digest())

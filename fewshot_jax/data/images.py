@@ -118,7 +118,7 @@ def pixels_of(picture: Image.Image, config: DataConfig) -> Pixels:
     if config.crop_to_ink:
         return to_pixels(drawings.crop_to_ink(picture, config.size), config.size, config.channels, config.pad)
     pixels = to_pixels(picture, config.size, config.channels, config.pad)
-    return drawings.without_halo(pixels, picture) if getattr(config, "strokes", False) else pixels
+    return drawings.without_halo(pixels, picture) if config.strokes else pixels
 
 
 def to_pixels(image: Image.Image, size: int, channels: int, pad: bool = False) -> Pixels:
@@ -137,7 +137,7 @@ def to_pixels(image: Image.Image, size: int, channels: int, pad: bool = False) -
 def pixel_format(config: DataConfig) -> dict[str, int]:
     """The settings that `read_pixels` depends on."""
     settings = config.model_dump(include={"size", "channels", "pad", "crop_to_ink"})
-    return settings | ({"strokes": True} if getattr(config, "strokes", False) and not config.crop_to_ink else {})
+    return settings | ({"strokes": True} if config.strokes and not config.crop_to_ink else {})
 
 
 def describe(source: object, position: int | None = None) -> str:

@@ -43,10 +43,11 @@ def load_omniglot(config: DataConfig, ways: int) -> Splits:
     if config.split == "shuffled":
         order = shuffled_order(everything.names)
         validation = order[-TEST_CLASSES - VALIDATION_CLASSES : -TEST_CLASSES]
+    test = order[CONTENTS[BACKGROUND][0] :] if config.split == "lake" else order[-TEST_CLASSES:]
+    splits = dataclasses.replace(split_classes(everything, validation, test, config), is_published=True)
     if config.split != "lake":
-        return split_classes(everything, validation, order[-TEST_CLASSES:], config)
+        return splits
 
-    splits = split_classes(everything, validation, order[CONTENTS[BACKGROUND][0] :], config)
     runs = _load([RUNS], _run_pairs, config)
     episodes = np.arange(len(runs.images)).reshape(-1, RUN_WAYS, 2)
     runs = dataclasses.replace(runs, fixed_episodes=episodes, drawn_from=splits.test.names)

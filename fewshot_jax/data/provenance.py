@@ -1,13 +1,15 @@
 """What a model was trained on, so that it is never scored on it."""
 
 import base64
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
+from jaxtyping import Bool
 from pydantic import Field, field_validator
 
 from fewshot_jax.config.schema import Section
-from fewshot_jax.data.image_set import Identities, ImageSet, Splits
+from fewshot_jax.data.image_set import Identities, ImageSet, Splits, packed_identities
 from fewshot_jax.errors import UserError
 
 _ADVICE = "so the score would mean nothing. Test it on its own split, or on other classes."
@@ -44,6 +46,21 @@ class TrainedOn(Section):
             held_out_images=splits.shares_classes,
             images=base64.b64encode(np.sort(train.row_identities).astype(">u8").tobytes()).decode(),
         )
+
+    def has_seen(self, identities: Sequence[str]) -> Bool[np.ndarray, "count"]:
+        """Which images it was trained on.
+
+        Args:
+            identities: what `image_identity` gives for each.
+
+        Returns:
+            True for each that it was. A model of formats 1 and 2 gives False for all.
+
+        Example:
+            >>> TrainedOn().has_seen(["0" * 32]).tolist()
+            [False]
+        """
+        return np.isin(packed_identities(identities), _unpacked(self.images))
 
     def refuse_overlap(self, image_set: ImageSet, is_held_out_images: bool) -> None:
         """Refuses a set that holds any image that was trained on, or a trained class where unseen ones are promised.

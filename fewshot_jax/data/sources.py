@@ -4,9 +4,11 @@ import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
+from fewshot_jax.config.registry import DATASETS, OWN_FILE_ADVICE
 from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.config.spelling import suggestion
 from fewshot_jax.data import tfds
+from fewshot_jax.data.arrays import load_arrays
 from fewshot_jax.data.cifar_fs import load_cifar_fs
 from fewshot_jax.data.coseg import ICOSEG
 from fewshot_jax.data.fashion_mnist import load_fashion_mnist
@@ -38,7 +40,8 @@ def at_native_size(config: DataConfig) -> DataConfig:
 
 
 def is_built_in(source: str) -> bool:
-    return source in BUILT_IN or source == ICOSEG
+    """Whether it is a dataset's name, the library's or a registered one, and so no path."""
+    return source in BUILT_IN or source in DATASETS or source == ICOSEG
 
 
 def resolve_source(source: str) -> str:
@@ -49,16 +52,53 @@ def resolve_source(source: str) -> str:
     if not (folder.is_dir() or is_table(folder)):
         raise UserError(
             f"data.source={source} is neither a folder, a CSV file nor a built-in set."
-            f"{suggestion(source, [*BUILT_IN, ICOSEG])}"
+            f"{suggestion(source, [*BUILT_IN, *DATASETS, ICOSEG])}"
+            f"{OWN_FILE_ADVICE if source.isidentifier() else ''}"
         )
     return str(folder.resolve())
 
 
 def load_splits(config: DataConfig, ways: int) -> Splits:
+    """Reads `data.source` and divides it.
+
+    Args:
+        config: the source, the pixel format and the split.
+        ways: how many classes a held-out part should have at least, where the source leaves that open.
+
+    Returns:
+        The training, validation and test parts. Their pixels are memory-mapped from the cache.
+
+    Raises:
+        UserError: if the data is missing or damaged, or holds one image under two labels.
+
+    Example:
+        >>> splits = load_splits(DataConfig(source="glyphs"), ways=5)
+        >>> splits.train.images.shape[1:], set(splits.train.names) & set(splits.test.names)
+        ((28, 28, 1), set())
+    """
     if config.source == ICOSEG or config.fold is not None:
         raise UserError("icoseg and data.fold are for co-segmentation: start from the preset coseg_icoseg.")
-    load = BUILT_IN.get(config.source, tfds.load_tfds if config.source.startswith(tfds.PREFIX) else load_files)
-    splits = load(config, ways)
+    if config.split == "none":
+        everything = _load(config.model_copy(update={"split": "shuffled"}), ways).all
+        splits = Splits(train=everything, validation=None, test=everything.select([]), all=everything)
+    else:
+        splits = _load(config, ways)
     if config.images_per_class:
         return dataclasses.replace(splits, train=splits.train.part(0, config.images_per_class))
     return splits
+
+
+def _load(config: DataConfig, ways: int) -> Splits:
+    if config.source in BUILT_IN and config.source in DATASETS:
+        raise UserError(f"{config.source} is a built-in dataset. Register your own under another name.")
+    if config.source in BUILT_IN:
+        return BUILT_IN[config.source](config, ways)
+    if config.source in DATASETS:
+        columns = DATASETS[config.source]()
+        if not isinstance(columns, tuple | list) or len(columns) not in (2, 3):
+            raise UserError(f"The dataset {config.source} must return (images, labels) or (images, labels, parts).")
+        images, labels, *parts = columns
+        return load_arrays(images, labels, config, ways, *parts)
+    if config.source.startswith(tfds.PREFIX):
+        return tfds.load_tfds(config, ways)
+    return load_files(config, ways)

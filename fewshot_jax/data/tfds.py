@@ -28,8 +28,8 @@ def load_tfds(config: DataConfig, ways: int) -> Splits:
         import tensorflow_datasets as tfds
 
         decoded: dict[str, list[Decoded]] = {}
-        for split in _splits_to_read(sorted(info.splits), config):
-            dataset, part = builder.as_dataset(split=split), PART_NAMES.get(split, Part.TRAIN)
+        for split, part in _parts(sorted(info.splits), config).items():
+            dataset = builder.as_dataset(split=split)
             for example in track(tfds.as_numpy(dataset), info.splits[split].num_examples, f"Reading {split}"):
                 if example[label_key] >= 0:  # Test splits often withhold their labels as -1.
                     label = info.features[label_key].int2str(int(example[label_key]))
@@ -41,10 +41,11 @@ def load_tfds(config: DataConfig, ways: int) -> Splits:
     return collect_splits(classes, stamp(files_of(folder)), folder, config, ways)
 
 
-def _splits_to_read(splits: list[str], config: DataConfig) -> list[str]:
+def _parts(splits: list[str], config: DataConfig) -> dict[str, Part]:
     """Beside a published split, others are extras: subsets of it, as Omniglot's `small1`, or further data."""
-    published = [split for split in splits if split in PART_NAMES]
-    return published if len(published) > 1 and getattr(config, "version", 2) > 2 else splits
+    published = {split: PART_NAMES[split] for split in splits if split in PART_NAMES}
+    # Runs of data.version 2 pooled them all, and must find the same images again.
+    return published if len(published) > 1 and config.version > 2 else dict.fromkeys(splits, Part.TRAIN)
 
 
 def _prepared(name: str) -> Any:
