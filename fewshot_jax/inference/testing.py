@@ -101,6 +101,8 @@ def _test_config(model: StoredModel, settings: Settings) -> Config:
     if source != trained.data.source:
         defaults |= {f"data.{key}": getattr(DataConfig(), key) for key in _SPLIT_KEYS}
         defaults |= {"eval.split": EvalConfig().split, "episode.groups": None}
+        if not model.trained_on.held_out_images:  # Or a moved folder would hold out other images than it did.
+            defaults["data.version"] = DataConfig().version
     config = updated(trained, {**defaults, **settings, "data.source": source})
     if config.data.split == "none":
         raise UserError(

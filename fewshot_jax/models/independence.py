@@ -21,8 +21,7 @@ _TOLERANCE = 1e-5  # Of the results' range. Batches of one shape are computed al
 def refuse_dependence(config: Config) -> None:
     """Tries a user's own parts on random images. The library's own are held to the same by its tests."""
     network = build_network(config)
-    parts = getattr(network.encoder, "inner", network.encoder), network.head
-    if not all(type(part).__module__.startswith("fewshot_jax.") for part in parts):
+    if network.has_users_parts:
         with plain_forms():  # Quicker to compile.
             probe(config, network)
 

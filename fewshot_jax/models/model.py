@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 
 from fewshot_jax.config.schema import Config
 from fewshot_jax.data.tasks import Task
@@ -54,7 +54,7 @@ class Model:
     @jax.jit
     def embed(self, inputs: Images | np.ndarray) -> Features:
         """`inputs` are pixels, or what the encoder's backbone gave for them."""
-        return infer(self.network, self.variables, inputs, method="embed")
+        return self._at_any_batch_size(functools.partial(infer, self.network, self.variables, method="embed"), inputs)
 
     def embed_rows(
         self,
@@ -88,7 +88,7 @@ class Model:
         score = functools.partial(self._with_head, "logits", state)
         # Vectors form no array of pairs, and an export's batch size is a symbol.
         if queries.ndim == 2 or self.network.head.transductive or jax.export.is_symbolic_dim(queries.shape[0]):
-            return score(queries)
+            return self._at_any_batch_size(score, queries)
         # Each chunk convolves the classes anew, which would dominate with fewer than eight queries.
         at_once = max(_PAIR_FEATURES_AT_ONCE // sum(leaf.size for leaf in jax.tree.leaves(state)), 8)
         if (chunks := math.ceil(len(queries) / at_once)) == 1:
@@ -103,6 +103,12 @@ class Model:
     def solve(self, task: Task) -> Logits:
         """A whole task at once, as the published protocol needs it. Layers that need a key get a fixed one."""
         return self._with_head("solve", task)[0]
+
+    def _at_any_batch_size(self, function: Callable[[Any], Array], batch: Array | np.ndarray) -> Array:
+        """In an export the batch's size is a symbol, which users' code need not allow for: it gets batches of one."""
+        if jax.export.is_symbolic_dim(batch.shape[0]) and self.network.has_users_parts:
+            return jax.vmap(lambda one: function(one[None])[0])(batch)
+        return function(batch)
 
     def _with_head(self, method: str, *inputs: Any, **options: Any) -> Any:
         """A head that this model was not trained with takes the initial values of any weights of its own."""

@@ -51,6 +51,12 @@ class FewShotNetwork(nn.Module, Part):
         """Whether a query's scores may depend on the other queries."""
         return self.test_statistics or self.head.transductive
 
+    @property
+    def has_users_parts(self) -> bool:
+        """Whether the encoder or the head comes from outside the library."""
+        parts = getattr(self.encoder, "inner", self.encoder), self.head
+        return not all(type(part).__module__.startswith("fewshot_jax.") for part in parts)
+
     def encode(self, inputs: Images, train: bool = False) -> Features:
         return self.encoder(
             inputs if self.encoder.is_frozen else in_unit_range(inputs, self.encoder.dtype), train=train

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from fewshot_jax.config import Config, parts, usage
+from fewshot_jax.config import Config, parts, registry, usage
 from fewshot_jax.errors import UserError
 
 FORMAT_VERSION = 3
@@ -22,6 +22,10 @@ def refuse_newer_format(path: Path, version: int) -> None:
 
 def stored_config(settings: dict[str, Any]) -> Config:
     """The config of a stored model or run of any format. Only format 3 has `data.version`."""
+    # A part that is not registered is named now, before its own settings are called unknown.
+    registry.objective_class(settings["method"])
+    registry.encoder_class(settings["model"]["encoder"])
+    registry.head_class(settings.get("head") or "prototype")
     try:
         if "version" in settings["data"]:
             return Config.model_validate(settings)
