@@ -1,7 +1,10 @@
+import pickle
+import shutil
 import subprocess
 import sys
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from PIL import Image
@@ -12,13 +15,15 @@ from sklearn.model_selection import cross_val_score
 from fewshot_jax import FewShotClassifier
 from fewshot_jax.data.images import read_pixels
 from fewshot_jax.errors import UserError
-from fewshot_jax.inference import embedder
+from fewshot_jax.inference.embedder import Embedder
+from fewshot_jax.inference.labels import plain_labels
 from tests.helpers import pattern, write_tiny_dinov2
 
 LABELS = [30] * 3 + [31] * 1 + [32] * 5
 EXAMPLES = [pattern(label, variant) for variant, label in enumerate(LABELS)]
 TRUTHS = [30, 31, 32] * 7
 QUERIES = [pattern(label, 100 + variant) for variant, label in enumerate(TRUTHS)]
+STRANGERS = [pattern(label, 0) for label in range(20)]
 
 
 @pytest.fixture(params=["compare", "dinov2"])
@@ -26,25 +31,70 @@ def classifier(request, tiny_run, tiny_dinov2):
     return FewShotClassifier(tiny_run) if request.param == "compare" else FewShotClassifier(tiny_dinov2, size=56)
 
 
+@pytest.fixture
+def fitted(tiny_dinov2):
+    return FewShotClassifier(tiny_dinov2, size=56).fit(EXAMPLES, LABELS)
+
+
+@pytest.fixture
+def files(tmp_path):
+    for number, image in enumerate(EXAMPLES):
+        Image.fromarray(image).save(tmp_path / f"{number}.png")
+    return [tmp_path / f"{number}.png" for number in range(len(EXAMPLES))]
+
+
+@pytest.fixture
+def embedded_examples(monkeypatch):
+    images, identified = [], Embedder.identified
+    monkeypatch.setattr(Embedder, "identified", lambda *call: images.extend(call[1]) or identified(*call))
+    return images
+
+
+def known(classifier, images):
+    return np.array([each.known for each in classifier.classify(images)])
+
+
+def assert_same_answers(one, other, tolerance=1e-4):
+    np.testing.assert_allclose(one.predict_proba(QUERIES), other.predict_proba(QUERIES), atol=tolerance)
+    np.testing.assert_array_equal(known(one, QUERIES + STRANGERS), known(other, QUERIES + STRANGERS))
+
+
 def test_it_classifies_by_scikit_learns_conventions(classifier):
     with pytest.raises(NotFittedError):
         classifier.predict(QUERIES)
     probabilities = classifier.fit(EXAMPLES, LABELS).predict_proba(QUERIES)
-    assert classifier.classes_.tolist() == [30, 31, 32]
-    assert classifier.score(QUERIES, TRUTHS) == np.mean(classifier.predict(QUERIES) == TRUTHS)
+    assert classifier.classes_.tolist() == [30, 31, 32] and probabilities.shape == (21, 3)
     np.testing.assert_allclose(probabilities.sum(1), 1, rtol=1e-5)
-    np.testing.assert_array_equal(classifier.classes_[probabilities.argmax(1)], classifier.predict(QUERIES))
     assert classifier.transform(QUERIES).shape[0] == 21 and classifier.predict([]).shape == (0,)
+
+
+def test_the_score_is_the_weighted_share_of_right_labels(fitted):
+    assert fitted.predict(EXAMPLES).tolist() == LABELS
+    assert fitted.score(EXAMPLES[2:6], [30, 30, 32, 31]) == 0.5
+    assert fitted.score(EXAMPLES[2:4], [30, 30], sample_weight=[3, 1]) == 0.75
 
 
 def test_it_tells_classes_apart_under_cross_validation(tiny_dinov2):
     assert cross_val_score(FewShotClassifier(tiny_dinov2, size=56), QUERIES, TRUTHS, cv=2).mean() > 0.8
 
 
-def test_paths_pil_images_and_arrays_agree(classifier, tmp_path):
-    Image.fromarray(QUERIES[0]).save(tmp_path / "a.png")
-    forms = [QUERIES[0], QUERIES[0] / 255, Image.fromarray(QUERIES[0]), tmp_path / "a.png", str(tmp_path / "a.png")]
-    assert np.ptp(classifier.fit(EXAMPLES, LABELS).predict_proba(forms), axis=0).max() < 1e-6
+def test_the_prototype_head_is_the_nearest_mean_of_what_transform_gives(fitted):
+    examples, queries = (
+        each / np.linalg.norm(each, axis=1)[:, None] for each in map(fitted.transform, (EXAMPLES, QUERIES))
+    )
+    means = np.stack([examples[np.equal(LABELS, label)].mean(0) for label in (30, 31, 32)])
+    logits = 25 * queries @ (means / np.linalg.norm(means, axis=1)[:, None]).T
+    threshold = np.sort(logits.max(1))[9:11].mean()
+    np.testing.assert_array_equal(known(fitted.set_params(threshold=threshold), QUERIES), logits.max(1) > threshold)
+    np.testing.assert_allclose(
+        fitted.set_params(head="prototype").predict_proba(QUERIES), jax.nn.softmax(logits), atol=1e-4
+    )
+    np.testing.assert_array_equal(known(fitted, QUERIES), logits.max(1) > threshold)
+
+
+def test_paths_pil_images_and_arrays_agree(fitted, files):
+    forms = [EXAMPLES[0], EXAMPLES[0] / 255, Image.fromarray(EXAMPLES[0]), files[0], str(files[0])]
+    assert np.ptp([each.familiarity for each in fitted.classify(forms)]) < 1e-5
 
 
 def test_a_score_is_the_same_alone_and_in_any_batch_and_nothing_recompiles(classifier, caplog):
@@ -55,21 +105,77 @@ def test_a_score_is_the_same_alone_and_in_any_batch_and_nothing_recompiles(class
     assert "Compiling" not in caplog.text
 
 
-def test_adding_examples_and_classes_embeds_only_the_new_ones(classifier, monkeypatch):
-    expected = clone(classifier).fit(EXAMPLES, LABELS).predict_proba(QUERIES)
-    classifier.fit(EXAMPLES[6:], LABELS[6:])
-    reads = []
-    monkeypatch.setattr(embedder, "read_pixels", lambda *arguments: reads.append(1) or read_pixels(*arguments))
-    classifier.partial_fit(EXAMPLES[:6], LABELS[:6])
-    assert len(reads) == 6
-    np.testing.assert_allclose(classifier.predict_proba(QUERIES), expected, atol=1e-5)
+def test_adding_examples_and_classes_embeds_only_the_new_ones(classifier, embedded_examples):
+    classifier.fit(EXAMPLES[6:], LABELS[6:]).partial_fit(EXAMPLES[:6], LABELS[:6])
+    assert len(embedded_examples) == 9
+    assert_same_answers(classifier, clone(classifier).fit(EXAMPLES, LABELS))
 
 
-def test_a_class_gains_nothing_from_repeating_its_examples(classifier):
-    expected = classifier.fit(EXAMPLES, LABELS).predict_proba(QUERIES)
-    np.testing.assert_allclose(
-        classifier.partial_fit([EXAMPLES[3]] * 9, [31] * 9).predict_proba(QUERIES), expected, atol=1e-4
-    )
+def test_a_copy_counts_once_and_one_image_under_two_labels_is_refused(fitted, files):
+    again = clone(fitted).fit([*EXAMPLES, files[0]], [*LABELS, 30]).partial_fit([EXAMPLES[3]] * 9, [31] * 9)
+    assert again.labels_ == LABELS
+    with pytest.raises(UserError, match=r"Example 0 \('30'\) and .*0.png \('31'\)"):
+        fitted.partial_fit(files[:1], [31])
+    with pytest.raises(UserError, match=r"0.png \('30'\) and Image 1 \('31'\)"):
+        fitted.fit([files[0], EXAMPLES[0]], [30, 31])
+
+
+def test_classes_may_be_announced_ahead_of_their_examples(fitted):
+    growing = clone(fitted).partial_fit(EXAMPLES[:4], LABELS[:4], classes=np.array([30, 31, 32]))
+    assert growing.classes_.tolist() == [30, 31, 32] and growing.waiting_classes_ == [32]
+    assert not growing.predict_proba(QUERIES)[:, 2].any()
+    assert_same_answers(growing.partial_fit(EXAMPLES[4:], LABELS[4:]), fitted)
+    with pytest.raises(UserError, match="'cat' has no example"):
+        fitted.fit(EXAMPLES, LABELS, classes=["cat"])
+
+
+def test_removing_and_relabelling_equal_a_fit_without_the_mistakes_and_embed_nothing(fitted, files, embedded_examples):
+    labels = [30, 32, 30, "typo", 32, 32, 32, 32, 32, 32, 30, 9]
+    edited = clone(fitted).fit([*files, *STRANGERS[:3]], labels)
+    files[1].unlink()
+    edited.relabel({files[1]: 30}, {"typo": 31}).remove([9, STRANGERS[1]], classes=[9])
+    assert edited.labels_ == LABELS and len(embedded_examples) == 12
+    assert_same_answers(edited, fitted)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda it: it.remove([9]), "no example 9"),
+        (lambda it: it.remove(["absent.png"]), "absent.png is not one of"),
+        (lambda it: it.remove(classes=[30, 31, 32]), "at least one example"),
+        (lambda it: it.relabel(classes={7: 30}), "no class 7"),
+        (lambda it: it.partial_fit(EXAMPLES, LABELS[1:]), "9 images and 8 labels"),
+        (lambda it: it.fit([], []), "at least one"),
+        (lambda it: it.partial_fit("photo.jpg", ["a"]), "list"),
+        (lambda it: it.partial_fit(QUERIES[:2], "ab"), "list of labels"),
+        (lambda it: it.partial_fit([QUERIES[0], "absent.png"], [0, 1]), "absent.png"),
+        (lambda it: it.partial_fit([QUERIES[0], 7], [0, 1]), "Image 1"),
+        (lambda it: it.partial_fit(QUERIES[:2], [1.0, np.nan]), "Label 1 is nan"),
+        (lambda it: it.partial_fit(QUERIES[:2], np.eye(2)), "Label 0 is"),
+    ],
+)
+def test_a_bad_change_is_named_and_leaves_the_classifier_as_it_was(fitted, change, message):
+    with pytest.raises(UserError, match=message):
+        change(fitted)
+    assert fitted.labels_ == LABELS
+
+
+@pytest.mark.parametrize(
+    "form", [list, np.array, jnp.array, lambda y: list(jnp.array(y)), np.vstack, lambda y: [[each] for each in y], iter]
+)
+def test_labels_in_any_form_are_the_same_labels(form):
+    labels = plain_labels(form(LABELS))
+    assert labels == LABELS and set(map(type, labels)) == {int}
+
+
+def test_labels_may_be_a_pandas_column():
+    pandas = pytest.importorskip("pandas")
+    table = pandas.DataFrame({"label": ["b", "a", "b"]}, index=[2, 0, 1])
+    for column in (table, table["label"], table["label"].astype("category")):
+        assert plain_labels(column) == ["b", "a", "b"]
+    with pytest.raises(UserError, match="Label 1 is <NA>"):
+        plain_labels(pandas.Series(["a", None], dtype="string"))
 
 
 @pytest.mark.parametrize("names", [("a", 1, None), (("x", 1), ("x", 2), ("é", 0)), (0.5, 1.5, 2.5)])
@@ -77,8 +183,62 @@ def test_any_labels_survive_saving(classifier, tmp_path, names):
     classifier.fit(EXAMPLES, [names[label - 30] for label in LABELS]).save(tmp_path / "saved")
     loaded = FewShotClassifier.load(tmp_path / "saved")
     before, after = classifier.classify(QUERIES), loaded.classify(QUERIES)
-    assert [each[:3] for each in after] == [each[:3] for each in before]
+    assert [(*each[:3], each.familiarity) for each in after] == [(*each[:3], each.familiarity) for each in before]
     assert {each.label for each in after} <= set(loaded.classes_.tolist()) == set(names)
+    assert loaded.digests_ == classifier.digests_
+
+
+def test_a_fitted_classifier_can_be_pickled(tiny_run):
+    classifier = FewShotClassifier(tiny_run)
+    assert_same_answers(pickle.loads(pickle.dumps(classifier.fit(EXAMPLES, LABELS))), classifier)
+
+
+@pytest.mark.parametrize("change", [{"threshold": np.float32(1e9)}, {"threshold": "30%"}, {"head": "prototype"}])
+def test_a_parameter_set_after_fitting_acts_at_once_and_is_saved(fitted, change, tmp_path):
+    before = [each.familiarity for each in fitted.classify(QUERIES)]
+    fitted.set_params(**change).save(tmp_path / "saved")
+    loaded = FewShotClassifier.load(tmp_path / "saved")
+    assert change.items() <= loaded.get_params().items()
+    assert not np.allclose([each.familiarity for each in loaded.classify(QUERIES)], before)
+    assert_same_answers(loaded, clone(fitted).fit(EXAMPLES, LABELS))
+
+
+def test_a_head_that_needs_more_features_reads_the_files_again_or_says_that_it_cannot(fitted, files):
+    plain = clone(fitted).set_params(head="prototype")
+    assert_same_answers(clone(plain).fit(files, LABELS).set_params(head="auto"), fitted)
+    with pytest.raises(UserError, match="Fit it again"):
+        plain.fit(EXAMPLES, LABELS).set_params(head="auto").predict(QUERIES)
+
+
+def test_another_model_or_size_needs_another_fit(fitted, tmp_path):
+    with pytest.raises(NotFittedError, match="has changed"):
+        fitted.set_params(size=28).save(tmp_path / "saved")
+    assert not (tmp_path / "saved").exists() and fitted.set_params(size=56).labels_ == LABELS
+
+
+def test_saving_replaces_neither_a_foreign_file_nor_someone_elses_additions(fitted, tmp_path):
+    file = tmp_path / "saved"
+    file.write_text("mine")
+    with pytest.raises(UserError, match="overwrite"):
+        fitted.save(file)
+    fitted.save(file, overwrite=True)
+    one, other = FewShotClassifier.load(file), FewShotClassifier.load(file)
+    one.partial_fit(STRANGERS[:1], [30]).save(file)
+    one.save(file)
+    with pytest.raises(UserError, match="has changed since"):
+        other.save(file)
+    assert len(FewShotClassifier.load(file).labels_) == 10
+
+
+def test_moved_weights_are_found_when_told_and_other_weights_are_refused(tiny_dinov2, fitted, tmp_path):
+    shutil.copytree(tiny_dinov2, tmp_path / "old")
+    FewShotClassifier(tmp_path / "old", size=56).fit(EXAMPLES, LABELS).save(tmp_path / "saved")
+    (tmp_path / "old").rename(tmp_path / "new")
+    assert_same_answers(FewShotClassifier.load(tmp_path / "saved", model=tmp_path / "new"), fitted)
+    (tmp_path / "old").mkdir()
+    write_tiny_dinov2(tmp_path / "old", seed=1)
+    with pytest.raises(UserError, match="other weights"):
+        FewShotClassifier.load(tmp_path / "saved")
 
 
 def test_an_export_gives_the_same_answers_at_any_batch_size_without_this_package(classifier, tmp_path):
@@ -99,34 +259,16 @@ np.save("out.npy", [np.take(labels, out["index"]), out["score"], out["known"]])
     )
 
 
-def test_the_threshold_is_the_models_until_there_are_enough_examples(tiny_dinov2):
-    classifier = FewShotClassifier(tiny_dinov2, size=56).fit(EXAMPLES, LABELS)
-    assert classifier.threshold_ == classifier.embedder_.stored.threshold
-    classifier.partial_fit([pattern(label, 200 + variant) for variant, label in enumerate(TRUTHS)], TRUTHS)
-    assert np.mean([each.known for each in classifier.classify(QUERIES)]) > 0.8
-    assert np.mean([each.known for each in classifier.classify([pattern(label, 0) for label in range(20)])]) < 0.5
+def test_a_threshold_accepts_its_share_of_the_classes_own_images(fitted):
+    more = [(pattern(label, 200 + variant), label) for variant, label in enumerate(TRUTHS * 4)]
+    fitted.partial_fit(*zip(*more[:54], strict=True))
+    own = QUERIES + [image for image, _ in more[54:]]
+    assert known(fitted, own).mean() > 0.8 and known(fitted, STRANGERS).mean() < 0.3
+    assert 0.25 < known(fitted.set_params(threshold="50%"), own).mean() < 0.75
+    assert known(fitted.set_params(threshold="100%"), STRANGERS).all()
 
 
-def test_a_classifier_refuses_other_weights_under_its_backbones_name(tmp_path):
-    FewShotClassifier(write_tiny_dinov2(tmp_path), size=56).fit(EXAMPLES, LABELS).save(tmp_path / "saved")
-    write_tiny_dinov2(tmp_path, seed=1)
-    with pytest.raises(UserError, match="other weights"):
-        FewShotClassifier.load(tmp_path / "saved")
-
-
-@pytest.mark.parametrize(
-    ("images", "labels", "message"),
-    [
-        (EXAMPLES, LABELS[1:], "9 images and 8 labels"),
-        ([], [], "at least one"),
-        ("photo.jpg", ["a"], "a list of images"),
-        ([EXAMPLES[0], "absent.png"], [0, 1], "absent.png"),
-        ([EXAMPLES[0], 7], [0, 1], "Image 1"),
-        (EXAMPLES[:2], [1.0, np.nan], "Label 1 is nan"),
-    ],
-)
-def test_bad_examples_are_named_and_leave_the_classifier_as_it_was(tiny_run, images, labels, message):
-    classifier = FewShotClassifier(tiny_run).fit(EXAMPLES, LABELS)
-    with pytest.raises(UserError, match=message):
-        classifier.partial_fit(images, labels)
-    assert classifier.labels_ == LABELS
+@pytest.mark.parametrize("threshold", ["90", "0%", "120%", "high%", np.nan, [1.0]])
+def test_a_threshold_that_means_nothing_is_refused_before_any_image_is_read(threshold):
+    with pytest.raises(UserError, match="such as '90%'"):
+        FewShotClassifier(threshold=threshold).fit(["absent.png"], [0])

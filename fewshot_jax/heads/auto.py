@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar, Literal, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -70,7 +71,7 @@ class AutoHead(Head):
 
         chosen = spread_over_classes(classes, MOST_HELD_OUT)
         examples, classes, present = examples[chosen], classes[chosen], metric.counts > 0
-        name_logits = _NAME_SCALE * unit_length(examples[:, _beside_names(blocks, names)]) @ names.T
+        name_logits = _name_logits(names, examples, blocks)
         usual = np.average(name_logits, 0, 1 / np.bincount(classes)[classes]) if len(classes) else np.zeros(ways)
         accompanied = metric.counts[classes] > 1
         margins = np.zeros(name_logits.shape)
@@ -98,6 +99,14 @@ class AutoHead(Head):
         named = name_logits - state.handicap
         return jnp.where(state.metric.counts[None] > 0, logits - total(logits) + total(name_logits), named)
 
+    @nn.nowrap
+    def held_out_logits(self, state: AutoState, features: HostFeatures, labels: HostLabels) -> HostFeatures:
+        """Each of some examples' logits, had it been left out of all but the choice of the head's few weights."""
+        blocks = blocks_or_whole(self.blocks, features.shape[1])
+        margins = held_out_margins(state.metric, features, labels, blocks)[0]
+        name_logits = _name_logits(state.names, features, blocks) - state.usual_name_logits
+        return state.scale * margins + state.name_weight * name_logits
+
 
 def blocks_or_whole(blocks: Sequence[Block], width: int) -> Sequence[Block]:
     """An encoder that names no blocks has one."""
@@ -107,6 +116,11 @@ def blocks_or_whole(blocks: Sequence[Block], width: int) -> Sequence[Block]:
 def name_cosines(names: NameVectors, queries: Features, blocks: Sequence[Block]) -> Float[Array, "queries ways"]:
     """Each query's cosine to each name, in the block that lies in the names' space."""
     return similarities(unit_length(queries[:, _beside_names(blocks, names)]), jnp.asarray(names))
+
+
+def _name_logits(names: NameVectors, features: HostFeatures, blocks: Sequence[Block]) -> HostFeatures:
+    """On the host, where a new shape costs no compilation."""
+    return _NAME_SCALE * unit_length(features[:, _beside_names(blocks, names)]) @ names.T
 
 
 def _beside_names(blocks: Sequence[Block], names: NameVectors) -> slice:

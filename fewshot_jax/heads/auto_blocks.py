@@ -18,6 +18,8 @@ ByBlock = Float[np.ndarray, "blocks"]
 _MOST_EXAMPLES = 300
 _MOST_OF_A_CLASS = 10
 _INNER_LAYERS_WEIGHT = 4.0
+# Summaries that were trained against texts lie in a narrow cone: unrelated photos have a cosine of 0.6.
+_WIDEST_SPREAD_BESIDE_NAMES = 0.4
 _NOISE = 0.05
 _SMALLEST_SPREAD = 1e-6
 
@@ -72,7 +74,8 @@ def _prior_weights(blocks: Sequence[Block], spreads: ByBlock) -> ByBlock:
     weights = np.ones(len(blocks))
     for summary in np.flatnonzero(~is_inner):
         layers = is_inner & (encoders == encoders[summary])
-        likeness = np.clip(1 / spreads[summary] - 1, 0.01, 1.5)
+        widest = _WIDEST_SPREAD_BESIDE_NAMES if blocks[summary].matches_names else 1
+        likeness = np.clip(widest / spreads[summary] - 1, 0.01, 1.5)
         weights[layers] = _INNER_LAYERS_WEIGHT * likeness / max(layers.sum(), 1)
     return weights
 

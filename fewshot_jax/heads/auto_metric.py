@@ -20,6 +20,7 @@ MOST_HELD_OUT = 1000  # Enough to settle a temperature, a threshold or an estima
 _SHRINKAGE = 0.05  # Of the scatter's mean eigenvalue, among those that the examples can reach.
 _USUAL_PAIR_COSINE = 0.3
 _LARGEST_MATRIX = 2**25  # Of the scatter. Features too wide for it take their scatter from some of the examples.
+_RANK_STEP = 64
 _ROWS_AT_ONCE = 4096
 _TINY = 1e-9
 
@@ -65,7 +66,9 @@ def fit_metric(features: HostFeatures, labels: HostLabels, ways: int, blocks: Se
     freedom = np.clip(len(accompanied) - len(np.unique(labels[accompanied])), 1, width)
     ridge = _SHRINKAGE * squared_norms(root).sum() / freedom + 1e-6
     factor = np.linalg.cholesky(root @ root.T + ridge * np.eye(len(root)))
-    nuisance = linalg.solve_triangular(factor, root, lower=True) if len(root) else np.zeros((1, width))
+    nuisance = linalg.solve_triangular(factor, root, lower=True) if len(root) else root
+    # Rows of zeros change nothing, and spare a compilation for each number of examples.
+    nuisance = np.pad(nuisance, ((0, _RANK_STEP - len(nuisance) % _RANK_STEP), (0, 0)))
 
     centre = means.sum(0) / max(np.count_nonzero(counts), 1)
     means = (means - centre) * (counts > 0)[:, None]
@@ -150,6 +153,12 @@ def held_out_margins(
     margins = held_out - expected(pair, metric.counts)
     margins[own] = held_out[own] - expected(pair, others)
     return margins, expected(pair, metric.counts)
+
+
+def whitened(metric: Metric, features: HostFeatures, blocks: Sequence[Block]) -> HostFeatures:
+    """Unit vectors from the centre, with less of the nuisance."""
+    points = _scaled(features, metric.scales, blocks) - metric.centre
+    return unit_length(points - points @ metric.nuisance.T @ metric.nuisance)
 
 
 def _scaled(features: Vectors, scales: ByBlock, blocks: Sequence[Block]) -> Vectors:

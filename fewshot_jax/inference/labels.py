@@ -6,16 +6,30 @@ from typing import Any
 
 import numpy as np
 
+from fewshot_jax.data.images import as_array
 from fewshot_jax.errors import UserError
 
 
 def plain_labels(labels: Iterable[Any]) -> list[Hashable]:
-    values = labels.tolist() if hasattr(labels, "tolist") else labels
-    plain = [label.item() if isinstance(label, np.generic) else label for label in values]
-    for position, label in enumerate(plain):
-        if not isinstance(label, Hashable) or label != label:
-            raise UserError(f"Label {position} is {label!r}: give each image one label, such as a name or a number.")
-    return plain
+    """Python's own values, from a list, an array or tensor, a pandas column, or a table of one column."""
+    if isinstance(labels, str | bytes) or not (isinstance(labels, Iterable) or hasattr(labels, "__array__")):
+        raise UserError(f"Give a list of labels, even for one, and not {labels!r}.")
+    values = np.atleast_1d(as_array(labels)) if hasattr(labels, "__array__") else labels
+    return [plain_label(label, f"Label {position}") for position, label in enumerate(values)]
+
+
+def plain_label(label: Any, name: str = "A label") -> Hashable:
+    """A tensor is hashed by its address, so each one would be a class of its own."""
+    if hasattr(label, "__array__") and (array := as_array(label)).size == 1:
+        label = array.item()
+    if isinstance(label, list) and len(label) == 1:
+        return plain_label(label[0], name)
+    if isinstance(label, tuple):
+        return tuple(plain_label(part, name) for part in label)
+    # NaN and pandas' NA, which stand for an empty cell, do not equal themselves.
+    if hasattr(label, "__array__") or not isinstance(label, Hashable) or (label == label) is not True:
+        raise UserError(f"{name} is {label!r}: give each image one label, such as a name or a number.")
+    return label
 
 
 def class_array(labels: Iterable[Hashable]) -> np.ndarray:
