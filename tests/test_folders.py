@@ -117,6 +117,13 @@ def test_a_csv_file_in_doubt_is_refused_with_its_line(tmp_path, text, message):
         class_files(tmp_path / "labels.csv")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_short_tables_accents_are_not_guessed_at(tmp_path, encoding):
+    touch(tmp_path, "1.png", "2.png", "3.png")
+    (tmp_path / "labels.csv").write_text("path,label\n1.png,Öl\n2.png,€5\n3.png,ÅÄÖ\n", encoding)
+    assert set(class_files(tmp_path / "labels.csv")) == {"Öl", "€5", "ÅÄÖ"}
+
+
 PARTS = {"train": ["class00", "class03"], "val": ["class01"], "test": ["class02"]}
 LISTS = {
     "mini-ImageNet.csv": lambda names: (

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, PngImagePlugin
 
-from fewshot_jax.data import images
+from fewshot_jax.data import decoders, images
 from fewshot_jax.data.folder import image_files
 from fewshot_jax.data.images import opened, read_image
 from fewshot_jax.errors import UserError
@@ -219,6 +219,15 @@ def test_white_paper_in_hdr_is_nearly_white(transfer, paper_white):
     photo = Image.new("RGB", (8, 8), (round(255 * paper_white),) * 3)  # The levels of ITU-R BT.2408.
     photo.info["nclx_profile"] = {"color_primaries": 9, "transfer_characteristics": transfer}
     assert_reads_as(photo, np.full((8, 8, 3), 225), 2)
+
+
+def test_a_large_webp_is_read_as_a_small_one_is(monkeypatch):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    content = encoded(np.dstack([COLOUR, GREY]), "WEBP", exif=exif.tobytes())
+    small = np.asarray(read_image(io.BytesIO(content)))
+    monkeypatch.setattr(decoders, "_LARGE_WEBP", 0)
+    assert_reads_as(io.BytesIO(content), small)
 
 
 def test_hif_and_mpo_photos_are_listed_and_read(tmp_path):

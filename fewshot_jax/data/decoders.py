@@ -17,6 +17,7 @@ DRAFT = "is_draft"  # The key in `Image.info` that marks a picture of less than 
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "HEIF")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_START, _PNG_HEADER = b"\x89PNG", struct.Struct(">16xIIBB")  # Width, height, bits and colour type.
+_LARGE_WEBP = 50_000_000  # In pixels. Pillow's decoder holds four copies of the picture.
 _JPEG_END = b"\xff\xd9"
 _BITS_PER_SAMPLE, _SAMPLE_FORMAT = 258, 339
 
@@ -59,6 +60,8 @@ def decode_file(stream: BinaryIO, at_least: int | None, reserve: Reserve) -> Ima
         stream.seek(image.tile[0][2])  # Pillow would keep only the upper byte.
         samples = np.frombuffer(stream.read(6 * image.width * image.height), ">u2")
         return to_eight_bits(samples.reshape(image.height, image.width, 3))
+    if image.format == "WEBP" and image.width * image.height > _LARGE_WEBP and not image.is_animated:
+        return _decode_with_imagecodecs(stream, "webp", image.info)
     try:
         image.load()
     except OSError:
@@ -93,15 +96,19 @@ def _decode_png(stream: BinaryIO, header: bytes) -> Image.Image:
         if bits < 16 or colour_type == 0:  # Of 16-bit colour, Pillow would keep only the upper byte.
             image.load()
             return image
-        tags = {key: image.info[key] for key in ("icc_profile", "exif") if key in image.info}
+        tags = image.info
     except (OSError, ValueError, SyntaxError):
         pass  # Pillow refuses a file for a damaged note. libpng refuses it only for damaged pixels.
+    return _decode_with_imagecodecs(stream, "png", tags)
+
+
+def _decode_with_imagecodecs(stream: BinaryIO, codec: str, tags: dict[Any, Any]) -> Image.Image:
     import imagecodecs
 
     stream.seek(0)
-    picture = to_eight_bits(np.atleast_3d(imagecodecs.png_decode(stream.read())))
-    picture.info = tags
-    return picture
+    image = to_eight_bits(np.atleast_3d(getattr(imagecodecs, f"{codec}_decode")(stream.read())))
+    image.info = {key: tags[key] for key in ("icc_profile", "exif", "xmp") if key in tags}
+    return image
 
 
 def _decode_tiff(stream: BinaryIO, admit: Callable[[int, int], None]) -> Image.Image:

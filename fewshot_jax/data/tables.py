@@ -11,8 +11,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import charset_normalizer
-
 from fewshot_jax.console import console, printable
 from fewshot_jax.data.image_set import PART_NAMES, Part
 from fewshot_jax.data.images import SUFFIXES
@@ -21,7 +19,7 @@ from fewshot_jax.errors import UserError
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 LARGEST_TABLE_BYTES = 500 * 10**6
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # Those that Excel, Numbers and Sheets write.
+_ENCODINGS = ["utf-8", "cp1252"]  # What Excel, Numbers and Sheets write where no byte-order mark says otherwise.
 _DELIMITERS = "\t;,|"
 _BLANKS = " \N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
 _SAMPLED_ROWS = 200
@@ -85,12 +83,11 @@ def read_table(table: Path) -> list[LabelledFile]:
 
 def read_text(file: Path) -> str:
     """The text of a list or table, in any encoding that spreadsheets write."""
+    from bs4.dammit import UnicodeDammit
+
     if file.stat().st_size > LARGEST_TABLE_BYTES:
         raise UserError(f"{file} is past the limit of {LARGEST_TABLE_BYTES // 10**6} MB for a list of images.")
-    text = charset_normalizer.from_bytes(file.read_bytes(), cp_isolation=_ENCODINGS).best()
-    if text is None:
-        raise UserError(f"{file} is not text in a known encoding. Save it as 'CSV UTF-8'.")
-    return str(text)
+    return UnicodeDammit(file.read_bytes(), user_encodings=_ENCODINGS).unicode_markup or ""
 
 
 def locate(written: str, listing: Path, where: str) -> Path:
