@@ -2,7 +2,6 @@
 
 import csv
 import json
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
@@ -35,35 +34,22 @@ def write_rows(stream: TextIO, rows: Iterable[Row], form: str, labels: Sequence[
         if form == "json":
             print(json.dumps(row._asdict()), file=stream)
         elif form == "csv":
-            table.writerow([_inert(row.path), _inert(row.label), f"{row.score:.6f}", json.dumps(row.known)])
+            table.writerow(
+                [spreadsheet_text(row.path), spreadsheet_text(row.label), f"{row.score:.6f}", json.dumps(row.known)]
+            )
         else:
             known = "yes" if row.known else "no"
             print(f"{printable(row.label):<{width}}  {row.score:.3f}  {known:<5}  {printable(row.path)}", file=stream)
 
 
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
+def spreadsheet_text(value: Any) -> Any:
+    """A value for a CSV cell. A spreadsheet would run text that starts like a formula, so that gets a leading `'`."""
     if not isinstance(value, str):
         return value
     return f"'{printable(value)}" if value.lstrip().startswith(("=", "+", "-", "@")) else printable(value)
 
 
-def report(truths: Sequence[str], rows: Sequence[Row], labels: Sequence[str]) -> dict[str, Any]:
-    """Accuracy for each class, and what each was taken for. A class without examples should be unknown."""
-    confusion: dict[str, Counter[str]] = {truth: Counter() for truth in truths}
-    unknown = Counter(truth for truth, row in zip(truths, rows, strict=True) if not row.known)
-    for truth, row in zip(truths, rows, strict=True):
-        confusion[truth][str(row.label)] += 1
-    classes = {
-        truth: {
-            "images": guesses.total(),
-            "accuracy": guesses[truth] / guesses.total() if truth in labels else None,
-            "unknown": unknown[truth],
-        }
-        for truth, guesses in confusion.items()
-    }
-    hits = [truth == str(row.label) for truth, row in zip(truths, rows, strict=True) if truth in labels]
-    return {"accuracy": sum(hits) / len(hits) if hits else None, "classes": classes, "confusion": confusion}
+_inert = spreadsheet_text
 
 
 def write_report(stream: TextIO, result: dict[str, Any], form: str, labels: Sequence[str]) -> None:
@@ -73,13 +59,10 @@ def write_report(stream: TextIO, result: dict[str, Any], form: str, labels: Sequ
         return
     if form == "csv":
         table = csv.writer(stream, lineterminator="\n")
-        table.writerow(["class", "images", "accuracy", "unknown", *map(_inert, labels)])
+        table.writerow(["class", "images", "accuracy", "unknown", *map(spreadsheet_text, labels)])
         for name, figures in classes.items():
-            table.writerow([_inert(name), *figures.values(), *(confusion[name][label] for label in labels)])
+            table.writerow([spreadsheet_text(name), *figures.values(), *(confusion[name][label] for label in labels)])
         return
-
-    def percent(share: float | None) -> str:
-        return "n/a" if share is None else f"{share:.1%}"
 
     width, fits = max(len(printable(name)) for name in ["class", *classes]), len(labels) <= _WIDEST_MATRIX
     heading = "  ".join(f"{printable(label):>4}" for label in labels) if fits else "taken for"
@@ -93,10 +76,17 @@ def write_report(stream: TextIO, result: dict[str, Any], form: str, labels: Sequ
             )
         figures_text = f"{figures['images']:>6}  {percent(figures['accuracy']):>8}  {figures['unknown']:>7}"
         print(f"{printable(name):<{width}}  {figures_text}  {guesses}".rstrip(), file=stream)
-    print(f"Accuracy on the classes that have examples: {percent(result['accuracy'])}", file=stream)
+    interval = f" (95% interval {percent(result['low'])} to {percent(result['high'])})" if result["high"] else ""
+    print(f"Accuracy on the classes that have examples: {percent(result['accuracy'])}{interval}", file=stream)
 
 
-def save_contact_sheet(path: Path, rows: Sequence[Row], examples: Sequence[str | None]) -> None:
+def percent(share: float | None) -> str:
+    return "n/a" if share is None else f"{share:.1%}"
+
+
+def save_contact_sheet(
+    path: Path, rows: Sequence[Row], examples: Sequence[str | None], overwrite: bool = False
+) -> None:
     """Each image beside its nearest example, which is blank if that file is gone."""
     from fewshot_jax.plots.sheet import TILE, Cell, save_sheet, thumbnail
 
@@ -111,6 +101,5 @@ def save_contact_sheet(path: Path, rows: Sequence[Row], examples: Sequence[str |
         return f"{printable(Path(row.path).name)}\n{verdict if row.known else f'unknown (nearest: {verdict})'}"
 
     pairs = zip(rows, examples, strict=True)
-    save_sheet(
-        path, [Cell([picture(row.path), picture(example)], caption(row), not row.known) for row, example in pairs]
-    )
+    cells = [Cell([picture(row.path), picture(example)], caption(row), not row.known) for row, example in pairs]
+    save_sheet(path, cells, overwrite)
