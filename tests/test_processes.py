@@ -157,7 +157,7 @@ def test_a_signal_stops_a_host_that_waits_for_one_that_never_comes(shapes, tmp_p
 
 @pytest.mark.slow
 def test_sigterm_on_one_host_stops_both_with_a_checkpoint(shapes, tmp_path):
-    first, second = map(host_starter(tmp_path, tiny_config(shapes, {"train.steps": 10**6})), (0, 1))
+    first, second = map(host_starter(tmp_path, tiny_config(shapes, SHARDED | {"train.steps": 10**6})), (0, 1))
     while not (tmp_path / "host0" / "model.safetensors").exists():
         assert first.poll() is None, first.communicate()[1]
         time.sleep(0.1)
