@@ -35,7 +35,8 @@ def noise(*shape: int) -> np.ndarray:
 def classifier(count: int, scratch: Path) -> Calls:
     images, labels, fitted = noise(count, 64, 64), np.arange(count) // 5, FewShotClassifier("omniglot")
     yield "fit", lambda: fitted.fit(images, labels)
-    yield "partial_fit, of five more", lambda: fitted.partial_fit(images[:5], labels[:5])
+    rng = np.random.default_rng(1)  # New images each time, since a copy would count once.
+    yield "partial_fit, of five more", lambda: fitted.partial_fit(rng.integers(0, 256, (5, 64, 64), np.uint8), [0] * 5)
     for name in ("predict", "predict_proba", "classify", "transform"):
         yield name, functools.partial(getattr(fitted, name), images)
     yield "score", lambda: fitted.score(images, labels)

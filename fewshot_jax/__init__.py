@@ -8,7 +8,9 @@ if TYPE_CHECKING:
     from fewshot_jax.encoders.base import Encoder
     from fewshot_jax.heads.base import Head, class_means
     from fewshot_jax.inference.classifier import FewShotClassifier
+    from fewshot_jax.inference.page.writing import save_page
     from fewshot_jax.inference.segmenter import CoSegmenter
+    from fewshot_jax.inference.sorting import sort_photos
 
 __all__ = [
     "CoSegmenter",
@@ -20,6 +22,8 @@ __all__ = [
     "register_encoder",
     "register_head",
     "register_objective",
+    "save_page",
+    "sort_photos",
 ]
 
 # Imported on first use, so that --help need not wait for JAX.
@@ -29,6 +33,8 @@ _HOMES = {
     "FewShotClassifier": "inference.classifier",
     "Head": "heads.base",
     "class_means": "heads.base",
+    "save_page": "inference.page.writing",
+    "sort_photos": "inference.sorting",
     **{name: "config.registry" for name in __all__ if name.startswith("register_")},
 }
 

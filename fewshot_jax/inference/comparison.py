@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fewshot_jax.console import printable
-from fewshot_jax.inference.output import _inert as spreadsheet_text
+from fewshot_jax.inference.output import spreadsheet_text
 
 _LEGEND = (
     "Accuracy in percent on {about}. The 95% intervals take in the episodes, images and classes, and the seeds where"

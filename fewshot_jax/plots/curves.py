@@ -27,13 +27,16 @@ def plot_curves(path: Path, training: Lines, validation: Lines) -> None:
         (title, lines, names)
         for lines, wanted in ((training, _TRAINING_PANELS), (validation, _VALIDATION_PANELS))
         for title, names in wanted.items()
-        if lines and names[0] in lines[0]
+        if any(names[0] in line for line in lines)
     ]
+    if not present:
+        return
     rows = math.ceil(len(present) / 4)
     with panels(path, rows, math.ceil(len(present) / rows)) as grid:
         for axes, (title, lines, names) in zip(grid.flat, present, strict=False):
             for name in names:
-                points = [line["step"] for line in lines], [line[name] for line in lines]
+                whole = [line for line in lines if name in line]  # Damage can garble a line's keys.
+                points = [line["step"] for line in whole], [line[name] for line in whole]
                 axes.plot(*points, label=name.removesuffix("_share"), marker="." if len(lines) < 40 else "")
             axes.set(title=title, xlabel="step")
             if len(names) > 1:
