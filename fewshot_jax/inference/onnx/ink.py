@@ -59,7 +59,8 @@ def _reduced(planes: Planes) -> Planes:
         index, share = cells(length, as_float(factor))
         return jnp.where(positions((length - 1) // factor + 1)[:, None] == index[None], share[None], 0)
 
-    return resample(planes, *map(averaging, planes.shape[1:]))
+    down, across = map(averaging, planes.shape[1:])
+    return to_levels(jnp.einsum("ih,chj->cij", down, jnp.einsum("chw,jw->chj", planes, across)))
 
 
 def _evenly_lit(planes: Planes) -> Planes:
