@@ -49,9 +49,6 @@ def spreadsheet_text(value: Any) -> Any:
     return f"'{printable(value)}" if value.lstrip().startswith(("=", "+", "-", "@")) else printable(value)
 
 
-_inert = spreadsheet_text
-
-
 def write_report(stream: TextIO, result: dict[str, Any], form: str, labels: Sequence[str]) -> None:
     classes, confusion = result["classes"], result["confusion"]
     if form == "json":
