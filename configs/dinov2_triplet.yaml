@@ -1,6 +1,6 @@
 # The adaptive triplet loss on frozen DINOv2 features of your own folder
 #   fewshot-jax train --config dinov2_triplet data.source=FOLDER
-# Not run in full: the time and the result depend on your photos.
+# A folder too small to split is trained on whole, and cross-validated. See docs/training.md.
 method: triplet
 data: {source: photos}
 episode: {ways: 5, shots: 1, queries: 4}

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
 import numpy as np
@@ -71,6 +71,10 @@ class Embedder:
         self.frozen = CachedBackbone(self.backbone, self.data) if self.backbone else None
         # Without a backbone it runs the pretrained weights itself, which would be compiled in as constants.
         self._untrained = jax.jit(encoder.untrained) if self.backbone else encoder.untrained
+
+    def __reduce__(self) -> tuple[type[Self], tuple[StoredModel, int, str | None]]:
+        """It is pickled as its arguments, without the compiled functions and the pretrained weights."""
+        return type(self), (self.stored, self.config.data.size, self.config.head)
 
     def features(self, pixels: UInt8[Array | np.ndarray, "batch size size channels"]) -> Embedding:
         """Without the cache, so that it can be traced."""

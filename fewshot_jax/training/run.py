@@ -14,9 +14,10 @@ from fewshot_jax.config.schema import INPUT_KEYS
 from fewshot_jax.console import console
 from fewshot_jax.data.cache import digest
 from fewshot_jax.data.episodes import class_table
-from fewshot_jax.data.image_set import Splits
+from fewshot_jax.data.image_set import ImageSet, Splits
 from fewshot_jax.data.provenance import TrainedOn
 from fewshot_jax.data.sources import resolve_source
+from fewshot_jax.encoders.base import Variables
 from fewshot_jax.evaluation.protocols import Protocol, refuse_idle_protocol
 from fewshot_jax.evaluation.results import Result
 from fewshot_jax.evaluation.scoring import build_protocol, scorer
@@ -24,6 +25,8 @@ from fewshot_jax.files import expand_path, write_whole
 from fewshot_jax.objectives.base import build_objective
 from fewshot_jax.storage.models import StoredModel
 from fewshot_jax.training import devices, hosts, run_folder
+from fewshot_jax.training.all_examples import fitted_to_examples
+from fewshot_jax.training.cross_validation import cross_validate
 from fewshot_jax.training.feed import Feed
 from fewshot_jax.training.loop import Loop
 from fewshot_jax.training.memory import compile_within_memory
@@ -41,7 +44,7 @@ def train(config: Config, workdir: str | Path) -> Result:
         workdir: the run's folder, which gets its checkpoints, model, logs and plots.
 
     Returns:
-        The test's result, which `result.json` holds too.
+        The test's result, which `result.json` holds too. After training on all examples, it is a `Verdict`.
 
     Example:
         >>> from fewshot_jax.config import load_config
@@ -56,12 +59,14 @@ def train(config: Config, workdir: str | Path) -> Result:
             config = settled(config, stage.from_first_host(run_folder.stored_settings(folder) if first_host else None))
             stage.refuse_differences(_without_paths(config))
             build_objective(config).check(config)
+            config = fitted_to_examples(config)
             protocol = build_protocol(config)
             splits = protocol.load_splits(config.episode.ways)
             class_table(splits.train, config.training_episode, "training")
             objective, trained_on = build_objective(config, len(splits.train.names)), TrainedOn.of(splits)
             validate = protocol.validator(splits.validation) if splits.validation else None
-            score, weights = scorer(protocol, splits, trained_on), objective.network.encoder.fingerprint()
+            score = None if config.data.split == "none" else scorer(protocol, splits, trained_on)
+            weights = objective.network.encoder.fingerprint()
             digests = run_folder.Inputs(digest(splits.all.digests), _split_digest(splits), weights)
             stage.refuse_differences(dict(zip(_INPUTS_IN_WORDS, digests, strict=True)))
             if first_host:
@@ -91,8 +96,16 @@ def train(config: Config, workdir: str | Path) -> Result:
                 f"{start} in {folder}, on {mesh.size} of {jax.device_count()} {jax.default_backend()} devices."
             )
         state = Loop(config.train, objective, mesh, feed, validate, records).run(advance, state)
+
+        def train_on(part: ImageSet) -> Variables:
+            loop = Loop(config.train, objective, mesh, Feed(config, part, mesh), None, None)
+            return loop.run(advance, untrained).variables
+
+        if not score:
+            result: Result = cross_validate(config, splits.train, inputs, train_on)
         with hosts.together():
-            result = score(StoredModel(config, state.variables, trained_on, int(state.step)))
+            if score:
+                result = score(StoredModel(config, state.variables, trained_on, int(state.step)))
             if first_host:
                 _plot(protocol, folder, untrained, state, splits)
                 write_whole(folder / run_folder.RESULT_FILE, json.dumps(dict(result)).encode() + b"\n")
@@ -132,9 +145,8 @@ def _plot(protocol: Protocol, folder: Path, untrained: TrainState, trained: Trai
     with tempfile.TemporaryDirectory() as scratch:
         if any(logs):
             plot_curves(Path(scratch, "curves.png"), *logs)
-        protocol.plot(
-            Path(scratch), untrained.variables, trained.variables, getattr(splits, protocol.config.eval.split)
-        )
+        if (tested := getattr(splits, protocol.config.eval.split)).names:
+            protocol.plot(Path(scratch), untrained.variables, trained.variables, tested)
         for drawn in sorted(Path(scratch).iterdir()):
             plot = folder / run_folder.PLOTS / drawn.name
             if plot.exists() and not run_folder.is_own_picture(plot):
