@@ -72,7 +72,7 @@ def test_a_tilde_that_names_no_user_is_part_of_the_name():
 
 @pytest.mark.parametrize("library", [np, jnp])
 def test_running_out_of_memory_gets_one_message(capsys, library):
-    assert run(lambda _: int(library.ones((2**28, 2**28))[1, 1])) == 2
+    assert run(lambda _: int(library.ones((2**23, 2**23))[1, 1])) == 2
     assert capsys.readouterr().err.startswith("error: There is not enough memory")
     with pytest.raises(ZeroDivisionError):
         run(lambda _: 1 // 0)
