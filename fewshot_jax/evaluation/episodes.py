@@ -14,7 +14,7 @@ from fewshot_jax.data.tasks import Task
 from fewshot_jax.evaluation.sampling import Episodes
 from fewshot_jax.heads.base import PADDING, Logits
 from fewshot_jax.models import Model
-from fewshot_jax.models.batches import in_batches, padded
+from fewshot_jax.models.batches import padded
 from fewshot_jax.threads import map_ahead
 
 Predictions = Int[np.ndarray, "episodes queries"]
@@ -22,7 +22,7 @@ Predictions = Int[np.ndarray, "episodes queries"]
 Tables = tuple[Array | np.ndarray, Array | np.ndarray]
 Names = Float[np.ndarray, "classes width"]
 
-_EPISODES_IN_A_CALL = 20
+_EPISODES_IN_A_CALL, _VECTOR_EPISODES_IN_A_CALL = 20, 50
 _FEATURE_BYTES_AT_ONCE = 2**28
 # Episodes of vectors are solved side by side while they hold no more numbers than this.
 _NUMBERS_SIDE_BY_SIDE = 2**19
@@ -77,8 +77,16 @@ def predict_from_tables(model: Model, tables: Tables, episodes: Episodes, names:
 def _predict(model: Model, tables: Tables, tasks: Episodes, names: Names | None) -> Predictions:
     count = len(tasks.support)
     if model.network.head.compiled:
-        size = min(count, _EPISODES_IN_A_CALL)
-        return in_batches(lambda *parts: _classify(model, tables, Episodes(*parts), names), size, *tasks)
+        are_vectors = tables[0].ndim == 2
+        size = min(count, _VECTOR_EPISODES_IN_A_CALL if are_vectors else _EPISODES_IN_A_CALL)
+
+        def classify(start: int) -> np.ndarray:
+            batch = Episodes(*(padded(part[start : start + size], size) for part in tasks))
+            return np.asarray(_classify(model, tables, batch, names))
+
+        # An episode of vectors is too small for XLA to spread over the cores, so each core takes its own.
+        mapped = map_ahead if are_vectors else map
+        return np.concatenate(list(mapped(classify, range(0, count, size))))[:count]
 
     def one(index: int) -> np.ndarray:
         task = tasks.select(index)
@@ -102,6 +110,6 @@ def task_logits(model: Model, tables: Tables, episode: Episodes, names: Names | 
 @jax.jit
 def _classify(model: Model, tables: Tables, tasks: Episodes, names: Names | None) -> Int[Array, "episodes queries"]:
     numbers = (tasks.support.shape[1] + tasks.queries.shape[1]) * tables[0].shape[1]
-    side_by_side = tables[0].ndim == 2 and _EPISODES_IN_A_CALL * numbers <= _NUMBERS_SIDE_BY_SIDE
+    side_by_side = tables[0].ndim == 2 and len(tasks.support) * numbers <= _NUMBERS_SIDE_BY_SIDE
     solve = functools.partial(task_logits, model, tables, names=names)
     return (jax.vmap(solve)(tasks) if side_by_side else jax.lax.map(solve, tasks)).argmax(2)
