@@ -74,9 +74,7 @@ def time_easyfsl(head: str, start_at: float, seconds: float) -> dict[str, object
 def speed(heads: list[str]) -> None:
     jax.config.update("jax_enable_compilation_cache", False)
     common.print_machine("torch", "easyfsl")
-    print(
-        f"Seconds for {EPISODES:,} episodes. EasyFSL's are projected from what it solves in 2 s on each core.\n"
-    )
+    print(f"Seconds for {EPISODES:,} episodes. EasyFSL's are projected from what it solves in 2 s on each core.\n")
     common.print_header(["Head", "Ours", "Ours, with compilation", "EasyFSL", "Ratio", "Same predictions"])
     for head in heads:
         predictions, first, ours = time_ours(head)

@@ -7,6 +7,7 @@ import pytest
 from scipy.special import softmax
 
 from fewshot_jax.heads.base import PADDING
+from fewshot_jax.heads.prototype import PrototypeHead
 from tests.test_heads import HEADS, all_logits
 
 pytestmark = pytest.mark.slow
@@ -69,3 +70,12 @@ def test_scores_are_easyfsls(peers, name, settings, shots):
                 ours = ours / head.scale
         # EasyFSL ends LaplacianShot's steps once they change little.
         np.testing.assert_allclose(ours, theirs, atol=2e-3 if name == "laplacian_shot" else 1e-4)
+
+
+def test_prototypes_are_easyfsls(peers):
+    task = episode(0, UNEVEN, positive=False)
+    peer = peers.peer_of("prototype", {"normalize": "none"}, WIDTH)
+    negative_distances = peers.scores(peer, False, *map(peers.torch.tensor, task)).numpy()
+    np.testing.assert_allclose(
+        our_logits(PrototypeHead(metric="euclidean"), *task), -(negative_distances**2), atol=1e-4
+    )

@@ -99,8 +99,8 @@ def _predict(model: Model, tables: Tables, tasks: Episodes, names: Names | None)
 
 def task_logits(model: Model, tables: Tables, episode: Episodes, names: Names | None = None) -> Logits:
     """For one episode, whose arrays have no first axis of episodes."""
-    rows: Any = episode._replace(support=tables[0][episode.support], queries=tables[1][episode.queries])
-    task = Task(*rows)
+    parts: Any = tables[0][episode.support], episode.support_labels, tables[1][episode.queries], *episode[3:]
+    task = Task(*parts)
     if model.network.test_statistics:
         return model.solve(task)
     state = model.fit(task.support, task.support_labels, task.ways, None if names is None else names[task.classes])

@@ -75,6 +75,7 @@ def solve_penalized(products: Float[Array, "size size"], penalty: Scalar | float
 
 
 def scatter(rows: Embeddings) -> Float[Array, "features features"]:
+    """The sum of each row's outer product with itself."""
     return similarities(rows.T, rows.T)
 
 

@@ -29,7 +29,8 @@ class MatchingHead(NormalizingHead):
     scale: PositiveFloat = 20.0
 
     def logits(self, state: Examples, queries: Embeddings, train: bool = False) -> Logits:
-        scores = self.scale * similarities(unit_length(state.features), self.normalized(queries, state.centre))
+        keys = unit_length(state.features) if self.normalize == "none" else state.features
+        scores = self.scale * similarities(keys, self.normalized(queries, state.centre))
         attention = jax.nn.softmax(jnp.where(state.real[:, None], scores, RULED_OUT), axis=0)
         totals = class_means(attention, state.labels, state.ways) * state.counts[:, None]
         return jnp.log(totals.T + TINY)

@@ -38,6 +38,7 @@ class NormalizingHead(Head):
 
     @nn.nowrap
     def scaled(self, features: Embeddings) -> Embeddings:
+        """`features` at the length that `normalize` asks for, without centring."""
         return features if self.normalize == "none" else unit_length(features)
 
     @nn.nowrap
@@ -59,4 +60,5 @@ class NormalizingHead(Head):
 
 
 def cosines(left: Embeddings, right: Embeddings) -> Float[Array, "left right"]:
+    """Of each vector of `left` with each of `right`, and 0 for a vector of zeros."""
     return similarities(unit_length(left), unit_length(right))
