@@ -132,7 +132,7 @@ def prepare_process() -> None:
     }
     if jax := sys.modules.get("jax"):
         if not jax.config.values["jax_compilation_cache_dir"]:
-            for name, value in settings.items():
-                jax.config.update(name, value)
+            for name, setting in settings.items():
+                jax.config.update(name, setting)
     elif not os.environ.get("JAX_COMPILATION_CACHE_DIR"):  # JAX reads these if it is ever imported.
         os.environ.update({name.upper(): str(value) for name, value in settings.items()})

@@ -27,7 +27,7 @@ class _Axes(Axes):
     def legend(self, *entries: Any, **options: Any) -> Legend:
         """Matplotlib would leave out a name that starts with an underscore."""
         if not entries and not {"handles", "labels"} & set(options):
-            artists = [*self.lines, *self.patches, *self.collections, *self.containers]
+            artists: list[Any] = [*self.lines, *self.patches, *self.collections, *self.containers]
             named = [artist for artist in artists if not _UNNAMED.fullmatch(str(artist.get_label() or ""))]
             entries = named, [artist.get_label() for artist in named]
         return super().legend(*entries, **options)

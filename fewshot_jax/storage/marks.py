@@ -5,6 +5,7 @@ format has room for a remark, so it moves with the file. A format without such r
 list in the same folder.
 """
 
+import functools
 import hashlib
 import json
 import struct
@@ -83,7 +84,8 @@ def marked(path: Path, kind: str, content: bytes) -> bytes:
     if carrier := _carrier(path, kind, content):
         position, wrapped = carrier(content, _mark(kind, content))
         return b"".join((content[:position], wrapped, content[position:]))
-    if not _is_listed(path, mark := _mark(kind, content)):
+    mark = _mark(kind, content)
+    if not (path.exists() and _is_listed(path, mark)):
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.with_name(MARKS_FILE).open("ab") as marks:  # Short appends do not mix, so no lock is needed.
             marks.write(mark + b"\n")
@@ -109,4 +111,9 @@ def has_mark(path: Path, kind: str) -> bool:
 
 def _is_listed(path: Path, mark: bytes) -> bool:
     marks = path.with_name(MARKS_FILE)
-    return marks.is_file() and mark in marks.read_bytes()
+    return marks.is_file() and mark in _listed(marks.absolute(), marks.stat().st_size, marks.stat().st_mtime_ns)
+
+
+@functools.lru_cache(maxsize=1024)  # Or checking each file of a large folder would take quadratic time.
+def _listed(marks: Path, *version: int) -> frozenset[bytes]:
+    return frozenset(marks.read_bytes().splitlines())

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
@@ -59,7 +58,7 @@ class Records:
             if _shapes(model.variables) != _shapes(initial.variables):
                 raise UserError(f"{folder / MODEL_FILE} is not the network that the code now builds.")
             variables = jax.tree.unflatten(jax.tree.structure(initial.variables), jax.tree.leaves(model.variables))
-            self.state = initial._replace(step=np.array(model.steps, np.int32), variables=variables)
+            self.state = initial._replace(step=initial.step + model.steps, variables=variables)
         step = int(self.state.step)
 
         # The steps after the checkpoint will be taken, and logged, again.
