@@ -1,9 +1,9 @@
-# CoSegNet with the adaptive triplet loss: the ready model coseg
+# CoSegNet with examples, a closer look and learned edges: the ready model coseg
 #   fewshot-jax train --config coseg_icoseg
-# Jaccard 0.894, in about 1 minute on one core of an AMD EPYC, and 2 more for the features the first time.
 method: cosegment
-data: {source: icoseg, size: 336}
+data: {source: icoseg, size: 308}
 episode: {ways: 4, groups: 4, shots: 1, queries: 1}
 model: {encoder: dinov2-small, width: 32, depth: 2, hidden: 16}
+cosegment: {appearance: true, examples: true, close_up: true}
 triplet: {weight: 0.1, mining: random, margin: null}
-train: {steps: 500, optimizer: adamw, learning_rate: 5e-3, weight_decay: 0.05, schedule: cosine, clip_norm: 1.0}
+train: {steps: 400, optimizer: muon, learning_rate: 0.015, weight_decay: 0.05, schedule: cosine, clip_norm: 1.0}

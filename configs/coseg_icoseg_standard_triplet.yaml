@@ -1,4 +1,4 @@
-# CoSegNet with the standard triplet loss
+# The plain CoSegNet with the standard triplet loss, for the paper's comparison
 #   fewshot-jax train --config coseg_icoseg_standard_triplet
 # Jaccard 0.894, in about 1 minute on one core of an AMD EPYC, and 2 more for the features the first time.
 method: cosegment

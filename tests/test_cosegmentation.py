@@ -16,7 +16,7 @@ from fewshot_jax.errors import UserError
 from fewshot_jax.inference.mask_files import mask_names
 from fewshot_jax.segmentation.masks import mask_scores, refine
 from fewshot_jax.training import train
-from tests.helpers import first_state, snapshot, weights
+from tests.helpers import first_state, read_log, snapshot, weights
 
 COLOURS = np.array([[r, g, b] for r in (0, 255) for g in (0, 128, 255) for b in (0, 255)], np.uint8)
 
@@ -44,10 +44,13 @@ def write_groups(folder):
     return folder
 
 
-def small_config(source):
-    settings = {"data.source": source, "data.size": 56, "data.channels": 3, "model.encoder": "conv4", "model.depth": 1}
-    sizes = {"model.width": 12, "model.attention": False, "model.pooling": "plain", "train.steps": 400}
-    return load_config("coseg_icoseg", settings | sizes | {"train.learning_rate": 0.01, "eval.episodes": 20})
+def small_config(source, **settings):
+    """Patches are compared by colour too, so that telling unseen colours apart does not rest on the encoder's luck."""
+    data = {"data.source": source, "data.size": 56, "data.channels": 3, "eval.episodes": 20}
+    model = {"model.encoder": "conv4", "model.depth": 1, "model.width": 12, "model.attention": False}
+    parts = {"model.pooling": "plain", "cosegment.appearance": True}
+    steps = {"train.steps": 150, "train.learning_rate": 0.01}
+    return load_config("coseg_icoseg_adaptive_triplet", data | model | parts | steps | settings)
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +79,15 @@ def test_a_missing_or_misfit_mask_is_named(tmp_path, spoil, message):
         load_groups(DataConfig(channels=3, source=str(tmp_path)), 4)
 
 
+def test_linked_folders_are_read_and_images_per_class_limits_training_alone(tmp_path):
+    write_groups(tmp_path / "real")
+    (tmp_path / "linked").mkdir()
+    for kind in ("images", "ground_truth"):
+        (tmp_path / "linked" / kind).symlink_to(tmp_path / "real" / kind)
+    splits = load_groups(DataConfig(channels=3, source=str(tmp_path / "linked"), images_per_class=2), 4)
+    assert (splits.train.counts.tolist(), splits.test.counts.tolist()) == ([2] * 4, [3] * 4)
+
+
 def test_mask_scores_are_those_of_their_definitions():
     predicted, truth = np.array([[1, 1, 1, 0, 0]], bool), np.array([[0, 0, 1, 1, 0]], bool)
     assert mask_scores(predicted, truth) == {"jaccard": 1 / 4, "precision": 1 / 3, "pixel_accuracy": 2 / 5}
@@ -98,7 +110,7 @@ def test_no_two_photos_share_a_mask_name():
 
 
 def test_it_trains_end_to_end_with_a_small_encoder(trained):
-    assert json.loads((trained / "result.json").read_text())["jaccard"] > 0.6
+    assert json.loads((trained / "result.json").read_text())["jaccard"] > 0.75
     initial = first_state(load_config(trained / "config.yaml"), np.zeros((1, 56, 56, 4), np.uint8))
     for part in ("encoder", "objects", "decoder", "metric", "decision"):
         before, after = (jax.tree.leaves(each["params"][part])[-1] for each in (initial.variables, weights(trained)))
@@ -128,6 +140,61 @@ def test_the_command_writes_upright_masks_and_leaves_its_inputs(trained, tmp_pat
     assert Image.open(photos / "masks" / "large.png").size == (112, 80)
     with pytest.raises(UserError, match="from 2 to"):
         CoSegmenter(trained).segment([photos / "large.png"])
+
+
+def write_scenes(folder, group, count=2):
+    folder.mkdir(exist_ok=True)
+    for variant in range(count):
+        Image.fromarray(scene(group, variant)[0]).save(folder / f"{group}_{variant}.png")
+    return folder
+
+
+def test_the_command_replaces_only_its_own_masks_unless_told(trained, tmp_path, capsys):
+    photos, out = write_scenes(tmp_path / "photos", 1), tmp_path / "out"
+    arguments = [str(photos), "--model", str(trained), "--out", str(out)]
+    assert segment.main(arguments) == 0
+    Image.new("L", (56, 40), 255).save(out / "1_1.png")  # Corrected by hand.
+    before = snapshot(out)
+    assert segment.main(arguments) == 2
+    assert "1_1.png would be overwritten" in capsys.readouterr().err and snapshot(out) == before
+    example = ["--example", str(photos / "1_0.png"), str(out / "1_0.png")]
+    assert segment.main([*arguments, *example, "--overwrite"]) == 2 and snapshot(out) == before
+    assert segment.main([*arguments, "--overwrite"]) == 0 and snapshot(out) != before
+
+
+def test_a_damaged_photo_is_named_and_the_others_go_on(trained, tmp_path, capsys):
+    photos = write_scenes(tmp_path / "photos", 1)
+    (photos / "0.jpg").write_bytes(b"cut short")
+    assert segment.main([str(photos), "--model", str(trained), "--out", str(tmp_path / "out")]) == 1
+    assert "0.jpg is not an image" in capsys.readouterr().err
+    for variant in range(2):
+        mask = np.asarray(Image.open(tmp_path / "out" / f"1_{variant}.png"))
+        assert mask_scores(mask == 255, scene(1, variant)[1])["jaccard"] > 0.6
+    with pytest.raises(UserError, match=r"0\.jpg"):
+        CoSegmenter(trained).segment(sorted(photos.iterdir()))
+
+
+def test_two_subjects_are_told_apart_and_a_stranger_gets_no_mask(trained, tmp_path, capsys):
+    for group, count in ((1, 2), (6, 3), (4, 1)):
+        photos = write_scenes(tmp_path / "photos", group, count)
+    assert segment.main([str(photos), "--model", str(trained), "--out", str(tmp_path / "out")]) == 0
+    summary, *lines, _ = capsys.readouterr().out.splitlines()
+    assert summary == "The folder holds 2 subjects, in 3 and 2 photos."
+    expected = ["subject 2"] * 2 + ["no common object"] + ["subject 1"] * 3
+    assert all(words in line for words, line in zip(expected, lines, strict=True))
+    assert not np.asarray(Image.open(tmp_path / "out" / "4_0.png")).any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("frozen", [True, False], ids=["frozen", "trained"])
+def test_every_part_trains(frozen, tiny_dinov2, tmp_path):
+    settings = {"cosegment.examples": True, "cosegment.close_up": True, "train.steps": 60, "train.log_every": 20}
+    if frozen:
+        settings |= {"model.encoder": tiny_dinov2, "model.attention": True, "model.pooling": "antialiased"}
+    result = train(small_config(write_groups(tmp_path / "data"), **settings), tmp_path / "run")
+    first, *_, last = read_log(tmp_path / "run")
+    assert all(last[f"{part}_loss"] < 0.8 * first[f"{part}_loss"] for part in ("mask", "example", "close_up", "edge"))
+    assert result["jaccard"] > 0.7
 
 
 @pytest.mark.slow
@@ -172,3 +239,34 @@ def test_the_partners_decide_which_of_two_objects_is_cut_out(icoseg_photos):
 def test_a_photo_without_the_groups_object_gets_an_empty_mask(icoseg_photos):
     results = list(CoSegmenter().stream(photo for photo, _ in icoseg_photos("022", 4) + icoseg_photos("015", 1)))
     assert [each.found for each in results] == [bool(each.mask.any()) for each in results] == [True] * 4 + [False]
+
+
+@pytest.mark.slow
+def test_an_example_says_which_objects_are_meant_and_by_which_labels(icoseg_photos, tmp_path):
+    geese, cars, segmenter = icoseg_photos("022", 3), icoseg_photos("015", 3), CoSegmenter()
+    (example, example_labels), (photo, labels) = (
+        (np.hstack([goose, car]), np.hstack([np.uint8(goose_mask > 0) * 3, np.uint8(car_mask > 0) * 7]))
+        for (goose, goose_mask), (car, car_mask) in zip(geese[1:], cars[1:], strict=True)
+    )
+    [both] = segmenter.segment([photo], [(example, example_labels)])
+    assert np.unique(both).tolist() == [0, 3, 7]
+    for label in (3, 7):
+        assert mask_scores(both == label, labels == label)["jaccard"] > 0.7
+        box = Image.fromarray(example_labels == label).getbbox()
+        for given in (example_labels == label, box):
+            [mask] = segmenter.segment([photo], [(example, given)])
+            assert mask_scores(mask, labels == label)["jaccard"] > 0.7
+    [stranger] = segmenter.stream([icoseg_photos("020", 1)[0][0]], [(example, example_labels)])
+    assert not stranger.found and not stranger.labels.any()
+
+
+@pytest.mark.slow
+def test_real_subjects_are_told_apart_and_edges_hold_in_a_large_photo(icoseg_photos):
+    pairs = icoseg_photos("022", 4) + icoseg_photos("015", 3)
+    photos = [Image.fromarray(photo).resize((2800, 2100)) for photo, _ in pairs]
+    results = list(CoSegmenter().stream(photos))
+    assert [each.subject for each in results] == [0] * 4 + [1] * 3
+    scores = [
+        mask_scores(each.mask[3::7, 3::7], pair[1] > 0)["jaccard"] for each, pair in zip(results, pairs, strict=True)
+    ]
+    assert np.mean(scores) > 0.8

@@ -16,12 +16,13 @@ from fewshot_jax.data.cache import Classes, cached_image_set, stamp
 from fewshot_jax.data.downloads import files_of, obtain, read_archive
 from fewshot_jax.data.image_set import ImageSet, Splits, shuffled_order, split_by_share, split_classes
 from fewshot_jax.data.images import SUFFIXES, read_image, to_pixels
-from fewshot_jax.data.masks import VOID, read_mask
+from fewshot_jax.data.masks import LabelMask, read_mask
 from fewshot_jax.errors import UserError
 
 ICOSEG = "icoseg"
 URL = "http://chenlab.ece.cornell.edu/projects/touch-coseg/CMU_Cornell_iCoseg_dataset.zip"
 FOLDS = 3
+_DETAILED_SIDE = 1000  # A close-up needs no more pixels along the photo's shorter side.
 _ICOSEG_PHOTOS = 643
 # By the start of the group's name. A subject stays on one side of a split, and is never its own negative.
 _SUBJECTS = {
@@ -50,10 +51,21 @@ _VALIDATION_SUBJECTS = ("geese", "planes", "cars", "kites")
 class MaskedSet(ImageSet):
     """Classes are named `subject/group`, and images are RGB with the mask as a fourth channel."""
 
-    mask_files: Sequence[bytes] = ()  # For each row, so that scores are taken at the mask's own size.
+    # For each row, so that close-ups are cut and scores are taken at the photo's own size.
+    photo_files: Sequence[bytes] = ()
+    mask_files: Sequence[bytes] = ()
+
+    def photo(self, row: int) -> Image.Image:
+        """A row's photo, at its own size unless that is huge."""
+        return read_image(io.BytesIO(self.photo_files[row]), _DETAILED_SIDE).convert("RGB")
+
+    def label_mask(self, row: int) -> LabelMask:
+        """A row's mask, with any void."""
+        return read_mask(self.mask_files[row])
 
     def mask(self, row: int) -> Bool[np.ndarray, "height width"]:
-        return read_mask(self.mask_files[row]).objects
+        """Where a row's object is, at the mask's own size."""
+        return self.label_mask(row).objects
 
 
 class _Photo(NamedTuple):
@@ -78,16 +90,15 @@ def load_groups(config: DataConfig, ways: int) -> Splits:
         image = read_image(io.BytesIO(members[photo.image]), name=f"{location / photo.image}")
         mask = read_mask(members[photo.mask], f"{location / photo.mask}")
         mask.check_fits(image.size, f"{location / photo.mask}")
-        levels = np.where(mask.labels == VOID, np.uint8(128), np.uint8(255) * mask.objects)
-        coverage = Image.fromarray(levels).resize((config.size, config.size), Image.Resampling.BOX)
+        coverage = mask.coverage().resize((config.size, config.size), Image.Resampling.BOX)
         return np.dstack([to_pixels(image, config.size, 3), np.asarray(coverage)])
 
     def decode() -> Classes:
         return ((name, map(with_mask, group)) for name, group in track(groups.items(), len(groups), "Reading groups"))
 
     images = cached_image_set([location, config.size, "label masks"], stamp(files_of(location)), decode)
-    mask_files = [members[photo.mask] for group in groups.values() for photo in group]
-    everything = MaskedSet(**vars(images), mask_files=mask_files)
+    photo_files, mask_files = ([members[path] for path in paths] for paths in zip(*photos, strict=True))
+    everything = MaskedSet(**vars(images), photo_files=photo_files, mask_files=mask_files)
     splits = _split(everything, config, ways)
     if config.images_per_class:
         return dataclasses.replace(splits, train=splits.train.part(0, config.images_per_class))

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
-from PIL import Image, ImageOps
+from PIL import Image
 from scipy import ndimage
 
-from fewshot_jax.data.images import ImageLike, describe, read_image
+from fewshot_jax.data.appearance import turn_to_upright
+from fewshot_jax.data.images import ImageLike, as_array, describe, read_image
 from fewshot_jax.errors import UserError
 from fewshot_jax.files import expand_path
 
@@ -44,10 +45,14 @@ class LabelMask(NamedTuple):
         """Where there is any label."""
         return self.labels > 0
 
+    def coverage(self) -> Image.Image:
+        """As a grey picture: white on any label, black on the ground, and half way where it is void."""
+        return Image.fromarray(np.where(self.labels == VOID, np.uint8(128), np.uint8(255) * self.objects))
+
     def check_fits(self, size: tuple[int, int], name: str) -> None:
         """Refuses a mask of another width and height than its photo's."""
         if self.size != size:
-            raise UserError(f"The mask {name} is {self.size[0]}×{self.size[1]}, but its photo is {size[0]}×{size[1]}.")
+            raise UserError(f"{name} is {self.size[0]}×{self.size[1]}, but its photo is {size[0]}×{size[1]}.")
 
 
 def read_mask(source: ImageLike | bytes, name: str = "") -> LabelMask:
@@ -85,9 +90,14 @@ def _stored_values(source: ImageLike | bytes, name: str) -> tuple[np.ndarray, tu
     if isinstance(source, bytes | str | os.PathLike):
         file = io.BytesIO(source) if isinstance(source, bytes) else expand_path(source)
         read_image(file, 1, name)  # It names the cause if the file is no image, is damaged or is too large.
-        with Image.open(file) as image:
-            return _image_values(image)
-    array = np.asarray(source)
+        try:
+            with Image.open(file) as image:
+                return _image_values(image)
+        except OSError:  # A kind of TIFF that only the photos' reader knows, which would rescale its numbers.
+            raise UserError(f"{name} is stored in a way that hides its labels. Save it as a PNG.") from None
+    array = as_array(source)
+    if array.ndim == 3 and len(array) == 1 and array.shape[2] > 4:  # PyTorch puts the channel first.
+        array = array[0]
     if array.dtype.kind not in "biuf" or not array.size or array.ndim < 2 or array.shape[2:] not in _CHANNELS:
         raise UserError(f"{name} is no mask: it is an array of {array.dtype} with the shape {array.shape}.")
     step = _thinning(array.shape[0] * array.shape[1])
@@ -99,7 +109,8 @@ def _thinning(pixels: int) -> int:
 
 
 def _image_values(image: Image.Image) -> tuple[np.ndarray, tuple[int, int], tuple[int, ...]]:
-    image = ImageOps.exif_transpose(image)
+    if (turn := turn_to_upright(image)) is not None:
+        image = image.transpose(turn)
     size, step = image.size, _thinning(image.width * image.height)
     image = image.resize((max(size[0] // step, 1), max(size[1] // step, 1)), Image.Resampling.NEAREST)
     if image.mode == "P" and _indices_are_labels(image):
@@ -142,7 +153,7 @@ def _packed(values: np.ndarray) -> Labels:
 
 
 def _sharpened(values: Shaped[np.ndarray, "height width *channels"], name: str) -> Labels:
-    """Each pixel as one number. Where most numbers occur only along edges, they go to the nearest that fills an area."""
+    """Each pixel as one number. If most occur only along edges, they go to the nearest that fills an area."""
     packed = _packed(values)
     kinds, first, index, counts = np.unique(packed, return_index=True, return_inverse=True, return_counts=True)
     inner = (packed[:-1, :-1] == packed[1:, :-1]) & (packed[:-1, :-1] == packed[:-1, 1:])
@@ -174,7 +185,7 @@ def _from_colours(colours: Int[np.ndarray, "height width 3"], name: str) -> Labe
     labels = _sharpened(colours, name)
     if not (labels == 0).any():
         if not (labels == _WHITE).any():
-            raise UserError(f"The mask {name} has neither black nor white, so it does not say which colour is ground.")
+            raise UserError(f"{name} has neither black nor white, so it does not say which colour is ground.")
         labels = np.where(labels == _WHITE, 0, labels)
     return np.where(labels == _PASCAL_VOID, VOID, labels)
 
@@ -191,7 +202,7 @@ def _from_numbers(labels: Labels, name: str) -> Labels:
         labels, present = np.where(labels == present[-1], VOID, labels), present[:-1]
     if 0 not in present and present not in ([1], [255], [65535]):
         listed = ", ".join(map(str, present[:6]))
-        raise UserError(f"The mask {name} has the values {listed} and no 0, so it does not say which is the ground.")
+        raise UserError(f"{name} has the values {listed} and no 0, so it does not say which is the ground.")
     return labels
 
 

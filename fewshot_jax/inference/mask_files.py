@@ -1,22 +1,38 @@
-"""Co-segmenting a folder into another, with no file written over a photo or over another's mask."""
+"""Segmenting a folder into another, with no file written over a photo or over another's mask."""
 
 import collections
+import heapq
+import os
 import unicodedata
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
 from PIL import Image
 
-from fewshot_jax.console import printable
 from fewshot_jax.data.folder import image_files
 from fewshot_jax.errors import UserError
-from fewshot_jax.files import check_writable, replacing
-from fewshot_jax.inference.segmenter import CoSegmenter, Segmentation
-from fewshot_jax.plots.sheet import MOST_CELLS, TILE, Cell, save_sheet, thumbnail
+from fewshot_jax.files import expand_path
+from fewshot_jax.inference.given_masks import Example
+from fewshot_jax.inference.segmenter import CoSegmenter, OnError, Segmentation
+from fewshot_jax.plots.sheet import MOST_CELLS, Cell, save_sheet, thumbnail
 from fewshot_jax.segmentation.masks import overlay
-from fewshot_jax.threads import map_ahead
+from fewshot_jax.storage.outputs import Kind, check_outputs, is_own, writing
+from fewshot_jax.threads import Budget, map_ahead
 
 SHEET, CUTOUTS = "overlays.jpg", "cutouts"
+DOUBTFUL = 0.6
+_PIXELS_BEING_WRITTEN = 50_000_000
+
+
+class MaskFile(NamedTuple):
+    """A mask that has been written. `confidence`, `subject` and `found` are as in `Segmentation`."""
+
+    photo: Path
+    mask: Path
+    found: bool
+    confidence: float
+    subject: int | None
 
 
 def mask_names(photos: list[Path]) -> list[Path]:
@@ -41,32 +57,93 @@ def mask_names(photos: list[Path]) -> list[Path]:
 
 
 def segment_folder(
-    folder: Path, out: Path, model: str | Path = "coseg", cutouts: bool = False
+    folder: str | Path,
+    out: str | Path,
+    model: str | Path = "coseg",
+    cutouts: bool = False,
+    examples: Sequence[Example] = (),
+    overwrite: bool = False,
+    on_mask: Callable[[MaskFile], object] | None = None,
+    on_error: OnError = None,
 ) -> dict[Path, Path | None]:
-    """Returns each photo's mask file, or None where the mask that was written is empty."""
+    """Writes a mask for each photo in a folder, and a sheet of overlays with the doubtful ones first.
+
+    Args:
+        folder: the photos, which may lie in subfolders.
+        out: the folder to write to.
+        model: as for `CoSegmenter`.
+        cutouts: whether to write each object on a transparent ground too.
+        examples: as for `CoSegmenter.segment`.
+        overwrite: whether files other than this function's earlier outputs may be replaced.
+        on_mask: if given, it is told of each mask once that is written.
+        on_error: as for `CoSegmenter.stream`.
+
+    Returns:
+        Each photo's mask file, or None where the mask that was written is empty.
+
+    Example:
+        >>> segment_folder("photos", "photos")
+        Traceback (most recent call last):
+        fewshot_jax.errors.UserError: --out must not be the photos' own folder.
+    """
+    folder, out = expand_path(folder), expand_path(out)
     if out.resolve() == folder.resolve():
         raise UserError("--out must not be the photos' own folder.")
-    # Masks from an earlier run, in a subfolder, are no photos.
-    earlier = out.resolve() if (out / SHEET).exists() and out.resolve().is_relative_to(folder.resolve()) else None
-    photos = [file for file in image_files(folder) if not (earlier and file.resolve().is_relative_to(earlier))]
+    given = [[expand_path(part) if isinstance(part, str | os.PathLike) else None for part in pair] for pair in examples]
+    photos = _photos(folder, out, {pair[-1].resolve() for pair in given if pair[-1]})
     names = mask_names([photo.relative_to(folder) for photo in photos])
-    outputs = [out / SHEET, *(out / name for name in names), *(out / CUTOUTS / name for name in names if cutouts)]
-    if clashes := {path.resolve() for path in outputs} & {photo.resolve() for photo in photos}:
-        raise UserError(f"{min(clashes)} is one of the photos, and would be overwritten. Choose another --out.")
-    check_writable(out / SHEET)
+    outputs: list[tuple[Path, Kind]] = [(out / SHEET, "sheet"), *((out / name, "mask") for name in names)]
+    outputs += [(out / CUTOUTS / name, "cutout") for name in names if cutouts]
+    check_outputs(outputs, overwrite, [*photos, *(file for pair in given for file in pair if file)])
+    budget = Budget(_PIXELS_BEING_WRITTEN)
 
-    def write(item: tuple[Path, Path, Segmentation]) -> Cell:
-        photo, name, result = item
-        mask = Image.fromarray(result.mask).convert("L")
-        for path, image in ((out / name, mask), *([(out / CUTOUTS / name, result.cutout())] if cutouts else [])):
-            with replacing(path) as stream:
-                image.save(stream, "PNG", compress_level=1)
-        small = (each.reduce(max(max(mask.size) // (2 * TILE), 1)) for each in (result.image, mask))
-        picture, empty = overlay(next(small), np.asarray(next(small)) > 127), not result.mask.any()
-        return Cell([thumbnail(picture)], printable(photo.name) + "\nno common object" * empty, empty)
+    def save(path: Path, kind: Kind, image: Image.Image) -> None:
+        with writing(path, kind, overwrite) as stream:
+            image.save(stream, "PNG", compress_level=1)
 
-    cells = list(map_ahead(write, zip(photos, names, CoSegmenter(model).stream(photos), strict=True)))
-    save_sheet(out / SHEET, cells[:MOST_CELLS])
-    return {
-        photo: None if cell.alarming else out / name for photo, name, cell in zip(photos, names, cells, strict=True)
-    }
+    def write(result: Segmentation) -> tuple[MaskFile, Cell]:
+        photo, name = photos[result.index], names[result.index]
+        with budget.share() as reserve:
+            reserve(result.size[0] * result.size[1])
+            save(out / name, "mask", result.legend.as_image(result.outline.draw(result.size)))
+            if cutouts:
+                save(out / CUTOUTS / name, "cutout", result.cutout())
+        return MaskFile(photo, out / name, result.found, result.confidence, result.subject), _cell(photo, result)
+
+    masks, doubtful = {}, list[tuple[float, Path, Cell]]()
+    for written, cell in map_ahead(write, CoSegmenter(model).stream(photos, examples, on_error)):
+        masks[written.photo] = written.mask if written.found else None
+        keep = heapq.heappush if len(doubtful) < MOST_CELLS else heapq.heappushpop
+        keep(doubtful, (-written.confidence, written.photo, cell))
+        if on_mask:
+            on_mask(written)
+    if doubtful:
+        save_sheet(
+            out / SHEET, [cell for *_, cell in sorted(doubtful, key=lambda each: (-each[0], each[1]))], overwrite
+        )
+    return masks
+
+
+def _photos(folder: Path, out: Path, given_masks: set[Path]) -> list[Path]:
+    """The folder's images, but for the examples' masks and what earlier runs wrote there."""
+    earlier = out.resolve() if (out / SHEET).exists() and out.resolve().is_relative_to(folder.resolve()) else None
+
+    def is_photo(file: Path) -> bool:
+        if file.resolve() in given_masks or (file.name == SHEET and is_own(file, "sheet")):
+            return False
+        # Cut-outs are photos only where they are asked for themselves.
+        kinds: list[Kind] = ["mask", "cutout"] if CUTOUTS in file.relative_to(folder).parts else ["mask"]
+        is_output = file.suffix == ".png" and any(is_own(file, kind) for kind in kinds)
+        return not (is_output or (earlier and file.suffix == ".png" and file.resolve().is_relative_to(earlier)))
+
+    if not (photos := list(filter(is_photo, image_files(folder)))):
+        raise UserError(f"{folder} holds masks, but no photos.")
+    return photos
+
+
+def _cell(photo: Path, result: Segmentation) -> Cell:
+    picture = overlay(result.preview, result.outline.draw(result.preview.size))
+    note = "" if result.found else ", empty"
+    note += f", subject {result.subject + 1}" if result.subject else ""
+    caption = f"{photo.name}\nconfidence {result.confidence:.2f}{note}"
+    return Cell([thumbnail(picture)], caption, result.confidence < DOUBTFUL or not result.found)

@@ -1,68 +1,192 @@
-"""Cutting the common object out of a set of photos."""
+"""Cutting an object out of photos: the one that they share, or the one that an example shows."""
 
-from collections.abc import Iterable, Iterator
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import TypeVar
 
-import jax
 import numpy as np
 from PIL import Image
 
 from fewshot_jax.console import track
-from fewshot_jax.data.images import ImageLike, describe, read_image, read_pixels
-from fewshot_jax.encoders.checkpoints import load_backbone
+from fewshot_jax.data.images import ImageLike, describe, opened, read_image, read_pixels
+from fewshot_jax.data.inputs import image_list
 from fewshot_jax.errors import UserError
+from fewshot_jax.inference.given_masks import Example, Legend, read_examples
 from fewshot_jax.inference.loading import load_model
-from fewshot_jax.segmentation import groups as cosegmentation
-from fewshot_jax.segmentation.masks import Mask, at_size
-from fewshot_jax.segmentation.network import Description, build_cosegnet
+from fewshot_jax.segmentation.examples import Examples
+from fewshot_jax.segmentation.groups import Group
+from fewshot_jax.segmentation.masks import Mask, Outline, working_copy
+from fewshot_jax.segmentation.matching import Marked
+from fewshot_jax.segmentation.network import build_cosegnet
+from fewshot_jax.segmentation.pipeline import Cut, Pipeline
 from fewshot_jax.threads import map_ahead
 
-MOST_PHOTOS = 2000
+MOST_PHOTOS = 2000  # Without examples, since all are then held at once.
+_PREVIEW_SIDE = 320
+
+Output = TypeVar("Output")
+OnError = Callable[[UserError], object] | None
 
 
-class Segmentation(NamedTuple):
-    image: Image.Image  # Upright, at its own size.
-    mask: Mask
-    found: bool  # False, with an empty mask, if the photo does not hold the group's object.
+@dataclasses.dataclass(frozen=True, eq=False)
+class Segmentation:
+    """One photo's result. What is as large as the photo is made only when it is asked for.
+
+    Attributes:
+        index: the photo's position among those that were given.
+        source: the photo as it was given.
+        size: its width and height when upright.
+        preview: a small copy of it.
+        confidence: from 0 to 1. Look first at the masks where it is lowest.
+        subject: which of the photos' subjects it shows, from 0 for the largest. None if it shows none, and
+            with examples.
+    """
+
+    index: int
+    source: ImageLike
+    size: tuple[int, int]
+    preview: Image.Image
+    confidence: float
+    subject: int | None
+    outline: Outline = dataclasses.field(repr=False)
+    legend: Legend = dataclasses.field(repr=False)
+
+    @property
+    def found(self) -> bool:
+        """False, with an empty mask, if the photo does not hold the object."""
+        return bool(self.outline.levels)
+
+    @functools.cached_property
+    def image(self) -> Image.Image:
+        """The photo, upright and at its own size."""
+        return read_image(self.source)
+
+    @functools.cached_property
+    def mask(self) -> Mask:
+        """True on the object, whatever its label."""
+        return self.outline.draw(self.size) > 0
+
+    @property
+    def labels(self) -> np.ndarray:
+        """`mask` if the examples have one label. Otherwise each pixel's number or colour, as the examples have them."""
+        return self.legend.as_array(self.outline.draw(self.size))
 
     def cutout(self) -> Image.Image:
-        cut = self.image.convert("RGBA")
-        cut.putalpha(Image.fromarray(self.mask))
+        """The object on a transparent ground."""
+        cut = read_image(self.source).convert("RGBA")
+        cut.putalpha(Image.fromarray(self.outline.draw(self.size) > 0))
         return cut
 
 
 class CoSegmenter:
-    """`model` is a co-segmentation run's folder, or the ready model."""
+    """Gives a mask for each photo.
+
+    Args:
+        model: a co-segmentation run's folder, or the ready model.
+
+    Example:
+        >>> CoSegmenter("omniglot")
+        Traceback (most recent call last):
+        fewshot_jax.errors.UserError: omniglot is a prototype model, and does not segment.
+    """
 
     def __init__(self, model: str | Path = "coseg") -> None:
         stored = load_model(model)
         if stored.config.method != "cosegment":
             raise UserError(f"{model} is a {stored.config.method} model, and does not segment.")
         stored.refuse_other_weights(stored.config)
-        self._network, self._variables = build_cosegnet(stored.config), jax.device_put(stored.variables)
-        self._backbone = load_backbone(stored.config.model.encoder) if self._network.encoder.is_frozen else None
         self._data = stored.config.data
+        self._pipeline = Pipeline(build_cosegnet(stored.config), stored.variables, self._data.size)
 
-    def segment(self, images: Iterable[ImageLike]) -> list[Mask]:
-        """A mask for each photo, at its own size and as it is seen upright."""
-        return [each.mask for each in self.stream(images)]
+    def segment(self, images: Iterable[ImageLike], examples: Iterable[Example] = ()) -> list[np.ndarray]:
+        """Cuts out what the examples mark or, without any, the object that the photos share.
 
-    def stream(self, images: Iterable[ImageLike]) -> Iterator[Segmentation]:
-        """The same with more detail, one photo at a time. All are read before the first is given."""
-        sources = list(images)
-        if not 2 <= len(sources) <= MOST_PHOTOS:
-            raise UserError(f"Co-segmentation takes from 2 to {MOST_PHOTOS:,} photos, not {len(sources):,}.")
-        count, names = len(sources), [describe(source, index) for index, source in enumerate(sources)]
-        read = map_ahead(lambda index: read_pixels(sources[index], self._data, names[index]), range(count))
-        pixels = list(track(read, count, "Reading"))
-        described = list(track(map_ahead(self._describe, pixels), count, "Encoding"))
-        results = cosegmentation.segment_group(self._network, self._variables, described, pixels.__getitem__)
-        for source, (probabilities, found) in zip(sources, track(results, count, "Segmenting"), strict=True):
-            image = read_image(source)
-            yield Segmentation(image, at_size(probabilities, *image.size), found)
+        Args:
+            images: paths, PIL images or arrays. Without examples there must be two or more.
+            examples: pairs of a photo and its mask, or of a photo and a box (left, top, right, bottom) in pixels.
 
-    def _describe(self, pixels: np.ndarray) -> Description:
-        backbone = self._backbone
-        inputs = cosegmentation.backbone_patches(backbone.module, backbone.variables, pixels) if backbone else pixels
-        return jax.block_until_ready(cosegmentation.describe(self._network, self._variables, inputs))
+        Returns:
+            Each photo's `Segmentation.labels`, at its own size and as it is seen upright: a boolean array unless the
+            examples have several labels.
+        """
+        return [each.labels for each in self.stream(images, examples)]
+
+    def stream(
+        self, images: Iterable[ImageLike], examples: Iterable[Example] = (), on_error: OnError = None
+    ) -> Iterator[Segmentation]:
+        """As `segment`, with more detail and one photo at a time.
+
+        Args:
+            images: as for `segment`. Without examples, all are read before the first result is given.
+            examples: as for `segment`.
+            on_error: if given, it gets the error of each photo that cannot be read, and the others go on.
+
+        Returns:
+            The results, in order.
+        """
+        sources, (given, legend) = image_list(images), read_examples(examples)
+        if not given:
+            return self._shared(sources, legend, on_error)
+        wanted = Examples(self._pipeline, len(legend.values))
+        for photo, labels in given:
+            wanted.add(photo, labels)
+
+        def one(index: int) -> Segmentation:
+            return _finish(index, sources[index], legend, lambda photo: (wanted.cut(photo), None))
+
+        return (result for _, result in _each(one, range(len(sources)), "Segmenting", on_error))
+
+    def _shared(self, sources: list[ImageLike], legend: Legend, on_error: OnError) -> Iterator[Segmentation]:
+        def described(index: int) -> Marked:
+            return self._pipeline.describe(read_pixels(sources[index], self._data, describe(sources[index], index)))
+
+        _check_count(len(sources))
+        images = dict(_each(described, range(len(sources)), "Encoding", on_error))
+        _check_count(len(images))
+        group, places = Group(self._pipeline, list(images.values())), {index: n for n, index in enumerate(images)}
+
+        def one(index: int) -> Segmentation:
+            return _finish(index, sources[index], legend, functools.partial(group.cut, places[index]))
+
+        return (result for _, result in _each(one, images, "Segmenting", on_error))
+
+
+def _check_count(count: int) -> None:
+    if not 2 <= count <= MOST_PHOTOS:
+        raise UserError(
+            f"Co-segmentation takes from 2 to {MOST_PHOTOS:,} photos, not {count:,}. Examples lift both limits."
+        )
+
+
+def _each(
+    work: Callable[[int], Output], indices: Iterable[int], title: str, on_error: OnError
+) -> Iterator[tuple[int, Output]]:
+    """Works on all cores. A photo that cannot be read is an error in its turn."""
+
+    def attempt(index: int) -> Output | UserError:
+        try:
+            return work(index)
+        except UserError as error:
+            return error
+
+    indices = list(indices)
+    for index, result in zip(indices, track(map_ahead(attempt, indices), len(indices), title), strict=True):
+        if not isinstance(result, UserError):
+            yield index, result
+        elif on_error:
+            on_error(result)
+        else:
+            raise result
+
+
+def _finish(
+    index: int, source: ImageLike, legend: Legend, cut: Callable[[Image.Image], tuple[Cut, int | None]]
+) -> Segmentation:
+    with opened(source, name=describe(source, index)) as picture:
+        size, photo = picture.size, working_copy(picture)
+    del picture
+    (outline, confidence), subject = cut(photo)
+    preview = photo.reduce(max(max(photo.size) // _PREVIEW_SIDE, 1))
+    return Segmentation(index, source, size, preview, confidence, subject, outline, legend)

@@ -1,81 +1,76 @@
-"""Segmenting a whole group, in time that grows with its size and not with its pairs."""
+"""Segmenting a whole folder: which subjects it holds, and each photo's mask, in time that grows with its size."""
 
-import functools
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Sequence
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, UInt8
+from PIL import Image
+from scipy.cluster import hierarchy
 
-from fewshot_jax.encoders.base import Variables, infer
-from fewshot_jax.encoders.transformer import PATCH, Dinov2
-from fewshot_jax.losses.distances import unit_length
-from fewshot_jax.models.batches import padded
-from fewshot_jax.segmentation.masks import refine
-from fewshot_jax.segmentation.network import BACKBONE_CUES, CoSegNet, Description, match
-from fewshot_jax.threads import map_ahead
+from fewshot_jax.segmentation.matching import Marked
+from fewshot_jax.segmentation.pipeline import Cut, Pipeline
 
 PARTNERS = 6
-# A photo holds the group's object if it shares one with at least this share of its partners.
+# A photo holds a subject's object if it shares one with at least this share of its partners.
 _QUORUM = 0.3
+_WITNESSES = 3  # From each of two sets of photos, to say whether they are one subject.
+_SHARED = 0.5
+_SUBJECTS_TRIED = 2
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def backbone_patches(
-    module: Dinov2, variables: Variables, pixels: UInt8[Array, "size size 3"]
-) -> Float[Array, "grid grid channels"]:
-    """Each patch's direction, then its cues: the class token's attention to it and likeness to it."""
-    tokens, attention = jax.tree.map(lambda batch: batch[0], module.apply(variables, pixels[None]))
-    summary, units = jnp.split(unit_length(tokens), [1])
-    # Larger models' heads are averaged down to the small one's six.
-    heads = jnp.stack([each.mean(0) for each in jnp.array_split(jnp.repeat(attention, 3, 0), BACKBONE_CUES - 2)])
-    logs = jnp.log(len(units) * jnp.vstack([heads, heads.mean(0)]) + 0.01).T / 2
-    patches = jnp.concatenate([units, logs, 4 * units @ summary.T - 1], -1)
-    return patches.reshape(len(pixels) // PATCH, -1, patches.shape[-1]).astype(jnp.float16)
+class Group:
+    """Photos that were given together.
 
+    Args:
+        pipeline: the network.
+        images: what it describes each photo as.
 
-@functools.partial(jax.jit, static_argnums=0)
-def describe(network: CoSegNet, variables: Variables, inputs: Array) -> Description:
-    return jax.tree.map(lambda each: each[0], infer(network, variables, inputs[None], method="describe"))
+    Attributes:
+        subjects: for each subject, the positions of its two or more photos. The largest comes first.
+    """
 
+    def __init__(self, pipeline: Pipeline, images: Sequence[Marked]) -> None:
+        self._pipeline, self._images = pipeline, images
+        self._pooled = np.stack([image.marking.pooled for image in images])
+        self.subjects = sorted(self._find_subjects(), key=lambda members: (-len(members), members[0]))
+        self._partners = [self._typical(members, PARTNERS) for members in self.subjects]
+        self._subject_of = {index: subject for subject, members in enumerate(self.subjects) for index in members}
 
-@functools.partial(jax.jit, static_argnums=0)
-def share_an_object(
-    network: CoSegNet, variables: Variables, image: Description, partner: Description
-) -> Bool[Array, ""]:
-    return infer(network, variables, match(image, partner)[1], method="decide") > 0
+    def cut(self, index: int, photo: Image.Image) -> tuple[Cut, int | None]:
+        """A photo's mask, and the position of its subject in `subjects`, or None if it holds no subject's object."""
+        image, most = self._images[index], 0.0
+        for subject in self._candidates(index):
+            partners = [self._images[other] for other in self._partners[subject] if other != index]
+            first = self._pipeline.first_mask(image, partners, given=False)
+            support = float(np.sort(first.sharing)[-int(np.ceil(_QUORUM * len(partners)))])
+            if index in self._subject_of or support > _SHARED:
+                return self._pipeline.cut(photo, image, [first]), subject
+            most = max(most, support)
+        return Cut.empty(most / _SHARED), None
 
+    def _candidates(self, index: int) -> list[int]:
+        """A photo that fell into no subject may still hold the object of one, beside something more striking."""
+        if index in self._subject_of:
+            return [self._subject_of[index]]
+        likeness = [(self._pooled[partners] @ self._pooled[index]).mean() for partners in self._partners]
+        return np.argsort(likeness)[::-1][:_SUBJECTS_TRIED].tolist()
 
-@functools.partial(jax.jit, static_argnums=0)
-def _segment(
-    network: CoSegNet, variables: Variables, image: Description, partners: Description, present: Bool[Array, "partners"]
-) -> tuple[Float[Array, "patches"], Bool[Array, ""]]:
-    matches, evidence = jax.lax.map(functools.partial(match, image), partners)
-    sharing = present * jax.nn.sigmoid(infer(network, variables, evidence, method="decide"))
-    matches = jnp.tensordot(sharing / (sharing.sum() + 1e-9), matches, 1)
-    logits = infer(network, variables, *jax.tree.map(lambda each: each[None], (image, matches)), method="segment")
-    return jax.nn.sigmoid(logits[0]), (sharing > 0.5).sum() >= _QUORUM * present.sum()
+    def _find_subjects(self) -> list[list[int]]:
+        """Likeness proposes where to divide the photos, and the decision network says whether to."""
+        subjects, undecided = [], [hierarchy.to_tree(hierarchy.linkage(self._pooled, "average"))]
+        while undecided:
+            if (node := undecided.pop()).is_leaf():
+                continue
+            sides = [self._typical(side.pre_order(), _WITNESSES) for side in (node.left, node.right)]
+            pairs = itertools.product(*([self._images[index] for index in side] for side in sides))
+            if np.mean([self._pipeline.sharing(*pair) for pair in pairs]) > _SHARED:
+                subjects.append(sorted(node.pre_order()))
+            else:
+                undecided += [node.left, node.right]
+        return subjects
 
-
-def choose_partners(pooled: Float[np.ndarray, "images channels"]) -> np.ndarray:
-    """A spread of the group's more typical photos, so that a few strangers cannot vouch for each other."""
-    typical_first = np.argsort(-(pooled @ pooled.mean(0)), kind="stable")
-    candidates = typical_first[: max(round(0.7 * len(pooled)), PARTNERS)]
-    return candidates[np.unique(np.linspace(0, len(candidates) - 1, PARTNERS).round().astype(int))]
-
-
-def segment_group(
-    network: CoSegNet, variables: Variables, images: Sequence[Description], pixels: Callable[[int], np.ndarray]
-) -> Iterator[tuple[Float[np.ndarray, "side side"], bool]]:
-    """For each image, the object's probability at each place, and whether it holds the group's object."""
-    chosen = choose_partners(np.stack([image.pooled for image in images]))
-    slots = padded(chosen, PARTNERS)
-    partners = jax.tree.map(lambda *parts: jnp.asarray(np.stack(parts)), *(images[index] for index in slots))
-
-    def one(index: int) -> tuple[np.ndarray, bool]:
-        present = (np.arange(PARTNERS) < len(chosen)) & (slots != index)
-        probabilities, holds = _segment(network, variables, images[index], partners, present)
-        return np.asarray(refine(probabilities, pixels(index))) * bool(holds), bool(holds)
-
-    return map_ahead(one, range(len(images)))
+    def _typical(self, members: list[int], count: int) -> list[int]:
+        """A spread of the more typical photos, so that a few strangers cannot vouch for each other."""
+        pooled = self._pooled[members]
+        ranked = np.argsort(-(pooled @ pooled.mean(0)), kind="stable")[: max(round(0.7 * len(members)), count)]
+        return [members[ranked[rank]] for rank in np.unique(np.linspace(0, len(ranked) - 1, count).round().astype(int))]

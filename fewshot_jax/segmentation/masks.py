@@ -1,6 +1,7 @@
-"""From patch probabilities to a mask that follows the photo's edges, and a mask's scores."""
+"""Masks at a photo's own size, and their scores."""
 
-import functools
+import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,43 +9,105 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, UInt8
 from PIL import Image
 
+from fewshot_jax.segmentation.edges import blur, neighbour_weights, spread_once
+from fewshot_jax.segmentation.windows import WHOLE, Window
+
 Mask = Bool[np.ndarray, "height width"]
 
-_WORKING_SIZE = 224
-_REACHES = (1, 2, 4, 8, 16)
-_ROUNDS = 10
-_COLOUR_TOLERANCE = 0.15
+_WORKING_PIXELS = 4_000_000
+_WORKING_SIZE, _REACHES, _ROUNDS = 224, (1, 2, 4, 8, 16), 10
+
+
+class Outline(NamedTuple):
+    """Masks as smooth levels within a window, from which they can be drawn at any size.
+
+    Attributes:
+        levels: for each label, a grey picture of the window: its probability, from 0 to 255. None, if all are absent.
+        window: where in the photo they lie.
+    """
+
+    levels: tuple[Image.Image, ...] = ()
+    window: Window = WHOLE
+
+    def draw(self, size: tuple[int, int]) -> UInt8[np.ndarray, "height width"]:
+        """For a photo of this width and height: 0 on the ground, and elsewhere the likeliest label, counted from 1."""
+        drawn = np.zeros(size[::-1], np.uint8)
+        if not self.levels:
+            return drawn
+        left, top, right, bottom = self.window.box(size)
+
+        def enlarged(levels: Image.Image) -> np.ndarray:
+            return np.asarray(levels.resize((right - left, bottom - top), Image.Resampling.BILINEAR))
+
+        inside, best = drawn[top:bottom, left:right], np.zeros((1, 1), np.uint8)
+        # Where two labels meet, neither need be likelier than not.
+        inside[:] = enlarged(Image.fromarray(np.sum(self.levels, 0).clip(0, 255).astype(np.uint8))) > 127
+        for number, levels in enumerate(map(enlarged, self.levels if len(self.levels) > 1 else ()), 1):
+            inside[(levels > best) & (inside > 0)] = number
+            best = np.maximum(best, levels)
+        return drawn
+
+
+def working_copy(photo: Image.Image) -> Image.Image:
+    """The photo in colour, and no larger than its edges are worth following."""
+    return photo.reduce(math.ceil((photo.width * photo.height / _WORKING_PIXELS) ** 0.5)).convert("RGB")
+
+
+def as_levels(probabilities: Array | np.ndarray) -> Image.Image:
+    """A grey picture of probabilities."""
+    return Image.fromarray(np.rint(255 * np.asarray(probabilities).clip(0, 1)).astype(np.uint8))
 
 
 @jax.jit
 def refine(probabilities: Float[Array, "patches"], pixels: UInt8[Array, "size size 3"]) -> Float[Array, "side side"]:
-    """Each pixel repeatedly takes the mean of its neighbours of like colour (Araslanov and Roth 2020)."""
-    grid, side, margin = round(len(probabilities) ** 0.5), min(len(pixels), _WORKING_SIZE), max(_REACHES)
-    offsets = [(i * reach, j * reach) for reach in _REACHES for i in (-1, 0, 1) for j in (-1, 0, 1) if i or j]
-
-    def neighbours(planes: Array) -> list[Array]:
-        padded = jnp.pad(planes, [(0, 0), (margin, margin), (margin, margin)], mode="edge")
-        return [padded[:, margin + i : margin + i + side, margin + j : margin + j + side] for i, j in offsets]
-
-    colours = jax.image.resize(jnp.moveaxis(pixels, -1, 0) / 255, (3, side, side), "linear")
-    differences = jnp.stack([jnp.abs(each - colours).mean(0) for each in neighbours(colours)])
-    # Relative to the local contrast, so that faint edges count where there are no strong ones.
-    weights = jax.nn.softmax(-differences / (_COLOUR_TOLERANCE * differences.mean(0, keepdims=True) + 1e-3), axis=0)
-
-    def spread(_: int, mask: Array) -> Array:
-        return functools.reduce(jnp.add, map(jnp.multiply, weights[:, None], neighbours(mask)))
-
-    coarse = jax.image.resize(probabilities.reshape(1, grid, grid), (1, side, side), "linear")
-    return jax.lax.fori_loop(0, _ROUNDS, spread, coarse)[0]
+    """A mask of patches spread along the photo's colours, for a network that has not learned to draw edges."""
+    grid, side = round(len(probabilities) ** 0.5), min(len(pixels), _WORKING_SIZE)
+    weights = neighbour_weights(
+        jax.image.resize(jnp.moveaxis(pixels, -1, 0) / 255, (3, side, side), "linear"), _REACHES
+    )
+    coarse = jax.image.resize(probabilities.reshape(grid, grid), (side, side), "linear")
+    return jax.lax.fori_loop(0, _ROUNDS, lambda _, mask: spread_once(weights, _REACHES, mask), coarse)
 
 
-def at_size(probabilities: Float[np.ndarray, "side side"], width: int, height: int) -> Mask:
-    levels = Image.fromarray(np.rint(255 * probabilities.clip(0, 1)).astype(np.uint8))
-    return np.asarray(levels.resize((width, height), Image.Resampling.BILINEAR)) > 127
+@jax.jit
+def _slopes(
+    probabilities: Float[Array, "size size"], pixels: UInt8[Array, "size size 3"]
+) -> Float[Array, "3 size size"]:
+    """How a mask changes with each colour about each pixel, as in a guided filter (He, Sun and Tang 2010)."""
+    colours, mask = jnp.moveaxis(pixels, -1, 0) / 255, probabilities[None]
+    planes = blur(jnp.concatenate([colours, mask * colours, mask, jnp.square(colours).sum(0, keepdims=True)]), 1.5)
+    mean, product, share, square = jnp.split(planes, [3, 6, 7])
+    return (product - share * mean) / (square - jnp.square(mean).sum(0, keepdims=True) + 1e-3)
+
+
+def with_detail(probabilities: Float[Array, "size size"], pixels: np.ndarray, detailed: Image.Image) -> Image.Image:
+    """The levels of a mask that was drawn on `pixels`, with its edges moved to those of a larger copy."""
+
+    def enlarged(plane: Array | np.ndarray) -> np.ndarray:
+        return np.asarray(Image.fromarray(np.asarray(plane)).resize(detailed.size, Image.Resampling.BILINEAR))
+
+    if detailed.width * detailed.height <= probabilities.size:
+        return as_levels(probabilities)
+    slopes = np.asarray(_slopes(probabilities, pixels))
+    offset = np.asarray(probabilities) - (slopes * np.moveaxis(pixels, -1, 0) / np.float32(255)).sum(0)
+    terms = (enlarged(slope / 255) * np.asarray(band) for slope, band in zip(slopes, detailed.split(), strict=True))
+    return as_levels(sum(terms, enlarged(offset)))
 
 
 def mask_scores(predicted: Mask, truth: Mask) -> dict[str, float]:
-    """An empty mask has a precision of 0, unless the truth is empty too."""
+    """Scores a mask.
+
+    Args:
+        predicted: the mask.
+        truth: the true one, of the same shape.
+
+    Returns:
+        `jaccard`, `precision` and `pixel_accuracy`. An empty mask has a precision of 0, unless the truth is empty too.
+
+    Example:
+        >>> mask_scores(np.array([True, True, False, False]), np.array([True, False, False, False]))
+        {'jaccard': 0.5, 'precision': 0.5, 'pixel_accuracy': 0.75}
+    """
     both, either = int((predicted & truth).sum()), int((predicted | truth).sum())
     return {
         "jaccard": both / either if either else 1.0,
@@ -53,8 +116,15 @@ def mask_scores(predicted: Mask, truth: Mask) -> dict[str, float]:
     }
 
 
-def overlay(image: Image.Image, mask: Mask) -> Image.Image:
-    """The object as it is, on a dimmed magenta ground."""
+_TINTS = ((255, 220, 0), (0, 220, 255), (0, 255, 60), (255, 110, 0), (40, 60, 255), (255, 255, 255))
+
+
+def overlay(image: Image.Image, labels: np.ndarray) -> Image.Image:
+    """The objects on a dimmed magenta ground: as they are, and tinted from the second label on."""
     image = image.convert("RGB")
-    ground = Image.blend(image, Image.new("RGB", image.size, (150, 0, 150)), 0.7)
-    return Image.composite(image, ground, Image.fromarray(mask))
+    shown = image.copy()
+    for label in set(np.unique(labels).tolist()) - {1}:
+        colour, strength = (_TINTS[(label - 2) % len(_TINTS)], 0.4) if label else ((150, 0, 150), 0.7)
+        tinted = Image.blend(image, Image.new("RGB", image.size, colour), strength)
+        shown.paste(tinted, mask=Image.fromarray(labels == label))
+    return shown

@@ -4,124 +4,132 @@ With a few dozen subjects to learn from, a decoder that sees the encoder's featu
 heart. So it sees only cues that know no class: how alike patches are, within and between images.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Shaped
 
 from fewshot_jax.config.parts import Part, build, setting, supplied
 from fewshot_jax.config.schema import Config
 from fewshot_jax.encoders.base import Encoder, Images
 from fewshot_jax.encoders.building import build_encoder, in_unit_range
 from fewshot_jax.losses.distances import unit_length
-
-PerPatch = Float[Array, "*batch patches"]
-Cues = Float[Array, "*batch patches cues"]
-
-# A frozen backbone's patches end with this many cues from its class token.
-BACKBONE_CUES = 8
-_TEMPERATURE = 0.07
-
-
-class Description(NamedTuple):
-    """What one image gives before it meets a partner."""
-
-    units: Float[Array, "*batch patches channels"]
-    cues: Cues
-    saliency: PerPatch  # Logits for "part of some object".
-    pooled: Float[Array, "*batch channels"]  # The salient patches' mean direction.
-    embedding: Float[Array, "*batch channels"]  # The metric network's output.
-
-
-def _positions(patches: int) -> Float[np.ndarray, "patches 2"]:
-    """Row and column, from -1 to 1."""
-    side = round(patches**0.5)
-    return np.stack(np.meshgrid(*[np.linspace(-1, 1, side, dtype=np.float32)] * 2, indexing="ij"), -1).reshape(-1, 2)
-
-
-def _direction(units: Array, weights: PerPatch) -> Array:
-    return unit_length(jnp.einsum("...p,...pc->...c", weights, units))
-
-
-def _likeness(units: Array, direction: Array) -> PerPatch:
-    return jnp.einsum("...pc,...c->...p", units, direction)
-
-
-class Decoder(nn.Module):
-    """From cues to a logit for each patch. Each round shares evidence among similar and nearby patches."""
-
-    width: int
-    depth: int
-
-    @nn.compact
-    def __call__(self, cues: Cues, units: Float[Array, "batch patches channels"]) -> PerPatch:
-        width, positions = self.width, jnp.asarray(_positions(units.shape[1]))
-        likeness = units @ units.mT
-        closeness = -jnp.square(positions[:, None] - positions[None]).sum(-1)[None] / 0.02
-        mixers = nn.softmax(likeness / _TEMPERATURE), nn.softmax(likeness / (2 * _TEMPERATURE) + closeness)
-        hidden = nn.gelu(nn.Dense(width)(cues))
-        for _ in range(self.depth):
-            guess = nn.sigmoid(nn.Dense(1)(hidden)[..., 0])
-            contrast = _likeness(units, _direction(units, guess) - _direction(units, 1 - guess))
-            context = jnp.concatenate([hidden, *(mixer @ hidden for mixer in mixers), 4 * contrast[..., None]], -1)
-            hidden += nn.Dense(width)(nn.gelu(nn.Dense(width)(context)))
-        return nn.Dense(1)(hidden)[..., 0]
+from fewshot_jax.segmentation.close_up import CloseUpNetwork
+from fewshot_jax.segmentation.decoder import Decoder, Objectness
+from fewshot_jax.segmentation.edges import EdgeNetwork
+from fewshot_jax.segmentation.likeness import (
+    COLOURS,
+    Cues,
+    Features,
+    PerPatch,
+    along,
+    colour_histograms,
+    direction,
+    positions,
+)
+from fewshot_jax.segmentation.matching import Description, Marking, join, mark
+from fewshot_jax.segmentation.patches import BACKBONE_CUES, PatchReader
 
 
 class CoSegNet(nn.Module, Part):
+    """The whole network. Its last three fields are the settings `cosegment.*`, which the presets turn on.
+
+    Attributes:
+        appearance: whether patches are also compared by colour and by a frozen backbone's inner layer.
+        examples: whether it has a decoder and a decision of their own for partners whose masks are given.
+        close_up: whether a second look and a learned network draw the edges, or a fixed filter does.
+    """
+
     encoder: Encoder = supplied()
+    checkpoint: str = setting("model.encoder")
     width: int = setting("model.width")
     depth: int = setting("model.depth")
     hidden: int = setting("model.hidden")
+    appearance: bool = False
+    examples: bool = False
+    close_up: bool = False
 
     def setup(self) -> None:
-        self.objects, self.decoder = Decoder(self.width, self.depth), Decoder(self.width, self.depth)
-        self.metric = MetricNetwork(self.width)
-        self.decision = nn.Sequential([nn.Dense(self.hidden), nn.gelu, nn.Dense(1)])
+        # Flax makes no weights for a part that is never called.
+        self.objects, self.decoder, self.example_decoder = (
+            Decoder(self.width, self.depth, self.appearance) for _ in range(3)
+        )
+        self.decision, self.example_decision = (
+            nn.Sequential([nn.Dense(self.hidden), nn.gelu, nn.Dense(1)]) for _ in range(2)
+        )
+        self.metric, self.objectness = MetricNetwork(self.width), Objectness()
+        self.closer, self.edges = CloseUpNetwork(self.width, self.depth), EdgeNetwork()
+
+    @nn.nowrap
+    def reader(self, cached: bool = False) -> PatchReader | None:
+        """What turns pixels into its inputs, or None if it reads the pixels themselves."""
+        return PatchReader(self.checkpoint, self.appearance, cached) if self.encoder.is_frozen else None
 
     def describe(self, inputs: Images, train: bool = False) -> Description:
-        """`inputs` are pixels, or a frozen backbone's patches."""
+        """What each image gives before it meets a partner. `inputs` are pixels, or what `reader` gave."""
+        units, appearance, given = self._encode(inputs, train)
+        from_centre = np.abs(positions(units.shape[1]))
+        to_border = units @ units[:, np.flatnonzero(from_centre.max(1) == 1)].mT
+        own = 4 * jnp.stack([to_border.max(-1), to_border.mean(-1), along(units, units.mean(1))], -1) - 2
+        cues = [given, own, jnp.broadcast_to(from_centre, (len(units), *from_centre.shape))]
+        features, objectness = join(units, appearance), None
+        if self.appearance:
+            objectness = self.objectness(features, train)
+            cues.append(jax.lax.stop_gradient(objectness)[..., None] / 2)
+        all_cues = jnp.concatenate(cues, -1)
+        return Description(units, appearance, all_cues, self.objects(all_cues, features), objectness)
+
+    def _encode(self, inputs: Images, train: bool) -> tuple[Features, Features | None, Cues]:
         if self.encoder.is_frozen:
             patches = inputs.reshape(len(inputs), -1, inputs.shape[-1]).astype(jnp.float32)
             features, given = jnp.split(patches, [patches.shape[-1] - BACKBONE_CUES], -1)
-        else:
-            maps = self.encoder(in_unit_range(inputs, self.encoder.dtype), train=train)
-            features = maps.reshape(len(maps), -1, maps.shape[-1]).astype(jnp.float32)
-            # Centred, or all that a ReLU gives looks alike. Strength stands in for a backbone's attention.
-            given, features = features.mean(-1, keepdims=True), features - features.mean(-1, keepdims=True)
-        units, from_centre = unit_length(features), np.abs(_positions(features.shape[1]))
-        to_border = units @ units[:, np.flatnonzero(from_centre.max(1) == 1)].mT
-        to_all = _likeness(units, units.mean(1))
-        own = 4 * jnp.stack([to_border.max(-1), to_border.mean(-1), to_all], -1) - 2
-        cues = jnp.concatenate([given, own, jnp.broadcast_to(from_centre, (len(units), *from_centre.shape))], -1)
-        saliency = self.objects(cues, units)
-        pooled = _direction(units, nn.sigmoid(saliency))
-        return Description(units, cues, saliency, pooled, self.metric(pooled))
+            if not self.appearance:
+                return unit_length(features), None, given
+            units, appearance = jnp.split(features, [(features.shape[-1] - COLOURS) // 2], -1)
+            return units, appearance, given
+        maps = self.encoder(in_unit_range(inputs, self.encoder.dtype), train=train)
+        features = maps.reshape(len(maps), -1, maps.shape[-1]).astype(jnp.float32)
+        # Centred, or all that a ReLU gives looks alike. Strength stands in for a backbone's attention.
+        strength = features.mean(-1, keepdims=True)
+        colours = colour_histograms(inputs, maps.shape[1]) if self.appearance else None
+        return unit_length(features - strength), colours, strength
 
-    def decide(self, evidence: Float[Array, "*pairs statistics"]) -> Float[Array, "*pairs"]:
-        """The logit that two images share an object."""
-        return self.decision(4 * evidence - 2)[..., 0]
+    def mark(self, images: Description, masks: PerPatch | None = None) -> Marking:
+        """Each image's object: the given mask, from 0 to 1, or else whatever stands out."""
+        masks = nn.sigmoid(images.saliency) if masks is None else masks
+        pooled = direction(images.units, masks)
+        return mark(images, masks, pooled, self.metric(pooled))
 
-    def segment(self, images: Description, matches: Cues) -> PerPatch:
+    def decide(self, evidence: Float[Array, "*pairs statistics"], given: bool = False) -> Float[Array, "*pairs"]:
+        """The logit that an image holds its partner's object. `given` says that the partner's mask was."""
+        return (self.example_decision if given and self.examples else self.decision)(4 * evidence - 2)[..., 0]
+
+    def segment(self, images: Description, matches: Cues, given: bool = False) -> PerPatch:
         """Mask logits, from each image's `match` cues averaged over its partners."""
         objects = nn.sigmoid(images.saliency)[..., None]
         # Against the image's best match, so that of two objects the less alike one loses.
         relative = matches - matches.max(1, keepdims=True)
-        return self.decoder(
-            jnp.concatenate([images.cues, 2 * objects - 1, 4 * matches - 2, 4 * relative], -1), images.units
-        )
+        cues = jnp.concatenate([images.cues, 2 * objects - 1, 4 * matches - 2, 4 * relative], -1)
+        return (self.example_decoder if given and self.examples else self.decoder)(cues, images.features)
 
-    def __call__(self, inputs: Images, train: bool = False) -> tuple[PerPatch, Float[Array, "batch"]]:
-        """Mask and decision logits of each image, with the next one as its partner."""
-        images = self.describe(inputs, train)
-        matches, evidence = jax.vmap(match)(images, jax.tree.map(lambda each: jnp.roll(each, -1, 0), images))
-        return self.segment(images, matches), self.decide(evidence)
+    def look_closer(
+        self, first: PerPatch, windows: Float[Array, "batch 4"], appearance: Features, train: bool = False
+    ) -> tuple[PerPatch, PerPatch]:
+        """As `CloseUpNetwork`."""
+        return self.closer(first, windows, appearance, train)
+
+    def draw_edges(
+        self, coverage: Float[Array, "batch grid grid"], pixels: Shaped[Array, "batch size size 3"]
+    ) -> list[Float[Array, "batch size size"]]:
+        """As `EdgeNetwork`."""
+        return self.edges(coverage, pixels)
 
 
 def build_cosegnet(config: Config, dtype: Any = jnp.float32) -> CoSegNet:
+    """The network that a config names."""
     return build(CoSegNet, config.method, config, encoder=build_encoder(config, dtype=dtype))
 
 
@@ -134,27 +142,3 @@ class MetricNetwork(nn.Module):
     def __call__(self, pooled: Float[Array, "batch channels"]) -> Float[Array, "batch channels"]:
         hidden = nn.gelu(nn.Dense(self.width)(pooled))
         return pooled + nn.Dense(pooled.shape[-1], use_bias=False, kernel_init=nn.initializers.zeros)(hidden)
-
-
-def match(image: Description, partner: Description) -> tuple[Cues, Float[Array, "statistics"]]:
-    """For one pair: how each of the image's patches fares in the partner, and evidence for the decision."""
-    likeness = image.units @ partner.units.T
-    own, other = (jax.lax.stop_gradient(nn.sigmoid(each.saliency)) for each in (image, partner))
-    to_any, to_object = likeness.max(1), (likeness * other[None]).max(1)
-    cues = [
-        to_any,
-        to_object,
-        (likeness * (1 - other[None])).max(1),
-        nn.softmax(likeness / _TEMPERATURE) @ other,
-        _likeness(image.units, partner.pooled),
-        _likeness(image.units, _direction(partner.units, 1 - other)),
-    ]
-
-    def overall(weights: PerPatch, best: PerPatch) -> Array:
-        """How well an object is found: on average, and in its best parts, for it may be one of several."""
-        return jnp.stack([weights @ best / (weights.sum() + 1e-6), nn.softmax(weights * best / _TEMPERATURE) @ best])
-
-    # Each side's object is sought anywhere in the other, where it may not be what stands out.
-    found = overall(own, to_any), overall(other, likeness.max(0))
-    cosines = [image.pooled @ partner.pooled, unit_length(image.embedding) @ unit_length(partner.embedding)]
-    return jnp.stack(cues, -1), jnp.concatenate([jnp.minimum(*found), jnp.maximum(*found), jnp.stack(cosines)])

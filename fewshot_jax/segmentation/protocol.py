@@ -5,22 +5,26 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, cast
 
-import jax
 import numpy as np
 from PIL import Image
 
 from fewshot_jax.config.schema import Config, EvalConfig
+from fewshot_jax.console import track
 from fewshot_jax.data.coseg import MaskedSet, load_groups
 from fewshot_jax.data.image_set import ImageSet, Splits
+from fewshot_jax.data.masks import VOID, Labels
 from fewshot_jax.encoders.base import Variables
-from fewshot_jax.encoders.checkpoints import load_backbone
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation.protocols import Protocol, Validator
 from fewshot_jax.evaluation.results import Result
-from fewshot_jax.models.frozen import cached_features
-from fewshot_jax.segmentation import groups as cosegmentation
+from fewshot_jax.models.frozen import stack_on_disk
 from fewshot_jax.segmentation import masks
-from fewshot_jax.segmentation.network import Description, build_cosegnet
+from fewshot_jax.segmentation.groups import Group
+from fewshot_jax.segmentation.matching import Marked
+from fewshot_jax.segmentation.network import build_cosegnet
+from fewshot_jax.segmentation.pipeline import Pipeline
+from fewshot_jax.segmentation.windows import BOX, WHOLE
+from fewshot_jax.threads import map_ahead
 
 _QUICK_PHOTOS, _SHOWN_GROUPS, _MOST_PAIRS = 4, 24, 500
 
@@ -52,90 +56,88 @@ class MaskProtocol(Protocol):
         return load_groups(self.config.data, ways)
 
     def inputs(self, image_set: ImageSet) -> ImageSet:
-        if not self.network.encoder.is_frozen:
+        """For a frozen backbone, each photo's patches: any close-up, the whole photo, and its mask."""
+        if not (reader := self.network.reader(cached=True)):
             return image_set
-        backbone = load_backbone(self.config.model.encoder)
+        masked, counts = cast(MaskedSet, image_set), image_set.counts
 
-        def compute(image: np.ndarray) -> np.ndarray:
-            patches = np.asarray(cosegmentation.backbone_patches(backbone.module, backbone.variables, image[..., :3]))
-            coverage = Image.fromarray(image[..., 3]).resize(patches.shape[:2], Image.Resampling.BOX)
-            return np.dstack([patches, np.asarray(coverage)])
+        def packed(row: int) -> np.ndarray:
+            parts = [patches := reader.photo(masked.images[row, ..., :3])]
+            if self.network.close_up:
+                parts.insert(0, reader.pack_close_up(masked.photo(row), masked.label_mask(row).coverage(), patches))
+            return np.dstack([*parts, WHOLE.view(Image.fromarray(masked.images[row, ..., 3]), len(patches), BOX)])
 
-        # Cached group by group, so that every split and fold shares them.
-        identity = "patches", backbone.fingerprint, self.config.data.size
-        groups = [cached_features(image_set.select([i]), identity, compute).images for i in range(len(image_set.names))]
-        return dataclasses.replace(
-            image_set, images=np.concatenate(groups), starts=np.cumsum(image_set.counts) - image_set.counts
-        )
+        stacked = stack_on_disk(track(map_ahead(packed, masked.rows), int(counts.sum()), "Computing features"))
+        return dataclasses.replace(image_set, images=stacked, starts=np.cumsum(counts) - counts)
 
     def evaluator(self, image_set: ImageSet, seen_classes: bool) -> Callable[[Variables], Result]:
-        figures, count = self._figures(image_set, image_set, self.config.eval), int(image_set.counts.sum())
+        figures, count = self._figures(image_set, None, self.config.eval), int(image_set.counts.sum())
         return lambda variables: MaskResult(protocol="whole groups", images=count, **figures(variables))
 
     def validator(self, image_set: ImageSet) -> Validator:
-        return self._figures(image_set, image_set.part(0, _QUICK_PHOTOS), self.validation_settings)
+        return self._figures(image_set, _QUICK_PHOTOS, self.validation_settings)
 
-    def _figures(self, image_set: ImageSet, scored: ImageSet, config: EvalConfig) -> Callable[[Variables], Any]:
+    def _figures(self, image_set: ImageSet, most: int | None, config: EvalConfig) -> Callable[[Variables], Any]:
         if len(set(image_set.groups)) < 2 or image_set.counts.min() < 2:
             raise UserError(f"The {config.split} split needs two subjects, and two photos in each group.")
 
         def evaluate(variables: Variables) -> dict[str, float]:
-            variables = jax.device_put(variables)
-            groups = self._describe(variables, image_set, scored)
-            scores = [masks.mask_scores(*pair) for _, *pair in self._masks(variables, scored, groups)]
+            pipeline, scores, described = Pipeline(self.network, variables, self.config.data.size, cached=True), [], []
+            for group in track(_groups(image_set), len(image_set.names), "Segmenting groups"):
+                described.append(_describe(pipeline, group, most))
+                for _, predicted, truth in _masks(pipeline, group, described[-1]):
+                    scores.append(masks.mask_scores(predicted[truth != VOID], truth[truth != VOID] > 0))
             means = {name: float(np.mean([each[name] for each in scores])) for name in scores[0]}
-            decisions = self._decision_accuracy(variables, scored, groups, config)
-            return means | {"decision_accuracy": decisions}
+            return means | {"decision_accuracy": _decision_accuracy(pipeline, described, image_set.groups, config)}
 
         return evaluate
 
     def plot(self, folder: Path, untrained: Variables, trained: Variables, image_set: ImageSet) -> None:
         from fewshot_jax.plots.sheet import Cell, save_sheet, thumbnail
 
-        image_set = image_set.select(range(min(len(image_set.names), _SHOWN_GROUPS)))
-        shown, cells = image_set.part(0, _QUICK_PHOTOS), []
-        results = self._masks(trained, shown, self._describe(trained, image_set, shown))
-        for label, (row, predicted, truth) in zip(shown.labels, results, strict=True):
-            photo = Image.fromarray(shown.images[row, ..., :3]).resize(truth.shape[::-1])
-            jaccard = masks.mask_scores(predicted, truth)["jaccard"]
-            caption = f"{shown.names[label]}\nours, then the truth: Jaccard {jaccard:.2f}"
-            cells.append(Cell([thumbnail(masks.overlay(photo, mask)) for mask in (predicted, truth)], caption))
+        pipeline, cells = Pipeline(self.network, trained, self.config.data.size, cached=True), []
+        for group in _groups(image_set)[:_SHOWN_GROUPS]:
+            for photo, predicted, truth in _masks(pipeline, group, _describe(pipeline, group, _QUICK_PHOTOS)):
+                jaccard = masks.mask_scores(predicted[truth != VOID], truth[truth != VOID] > 0)["jaccard"]
+                overlays = [masks.overlay(photo.resize(mask.shape[::-1]), mask) for mask in (predicted, truth > 0)]
+                caption = f"{group.names[0]}\nours, then the truth: Jaccard {jaccard:.2f}"
+                cells.append(Cell(list(map(thumbnail, overlays)), caption))
         save_sheet(folder / "overlays.png", cells)
 
-    def _describe(self, variables: Variables, whole: ImageSet, wanted: ImageSet) -> list[list[Description]]:
-        """The first images of each group of `whole`, as many as `wanted` has."""
-        inputs = self.inputs(whole)
-        return [
-            [
-                cosegmentation.describe(self.network, variables, image[..., :-1])
-                for image in inputs.images[start : start + count]
-            ]
-            for start, count in zip(inputs.starts, wanted.counts, strict=True)
-        ]
 
-    def _masks(
-        self, variables: Variables, image_set: ImageSet, groups: list[list[Description]]
-    ) -> Iterator[tuple[int, masks.Mask, masks.Mask]]:
-        """Each row with its predicted and its true mask."""
-        for start, images in zip(image_set.starts, groups, strict=True):
-            pixels = image_set.images[start : start + len(images), ..., :3]
-            for row, (probabilities, _) in enumerate(
-                cosegmentation.segment_group(self.network, variables, images, pixels.__getitem__), start
-            ):
-                truth = cast(MaskedSet, image_set).mask(row)
-                yield row, masks.at_size(probabilities, *truth.shape[::-1]), truth
+def _describe(pipeline: Pipeline, group: ImageSet, most: int | None) -> list[Marked]:
+    return list(map_ahead(pipeline.describe, group.images[group.rows[:most], ..., :3]))
 
-    def _decision_accuracy(
-        self, variables: Variables, image_set: ImageSet, groups: list[list[Description]], config: EvalConfig
-    ) -> float:
-        """Balanced: each anchor meets one photo of its group and one of another subject."""
-        images, labels = [image for group in groups for image in group], image_set.labels
-        rng, subjects, right = np.random.default_rng(config.seed), np.array(image_set.groups)[labels], []
-        for anchor in rng.choice(len(images), min(config.episodes, _MOST_PAIRS)):
-            same_group = (labels == labels[anchor]) & (np.arange(len(images)) != anchor)
-            for truth, allowed in ((True, same_group), (False, subjects != subjects[anchor])):
-                partner = images[rng.choice(np.flatnonzero(allowed))]
-                right.append(
-                    bool(cosegmentation.share_an_object(self.network, variables, images[anchor], partner)) == truth
-                )
-        return float(np.mean(right))
+
+def _masks(
+    pipeline: Pipeline, group: MaskedSet, images: list[Marked]
+) -> Iterator[tuple[Image.Image, masks.Mask, Labels]]:
+    """Each photo with its true labels, and the mask that `segment` gives it in a folder with the others."""
+    together = Group(pipeline, images)
+
+    def one(index: int) -> tuple[Image.Image, masks.Mask, Labels]:
+        photo, truth = masks.working_copy(group.photo(group.rows[index])), group.label_mask(group.rows[index]).labels
+        return photo, together.cut(index, photo)[0].outline.draw((truth.shape[1], len(truth))) > 0, truth
+
+    return map_ahead(one, range(len(images)))
+
+
+def _decision_accuracy(
+    pipeline: Pipeline, groups: list[list[Marked]], subjects: list[str], config: EvalConfig
+) -> float:
+    """Balanced: each anchor meets one photo of its group and one of another subject."""
+    images, labels = (
+        [image for group in groups for image in group],
+        np.repeat(range(len(groups)), list(map(len, groups))),
+    )
+    rng, subject_of, right = np.random.default_rng(config.seed), np.array(subjects)[labels], []
+    for anchor in rng.choice(len(images), min(config.episodes, _MOST_PAIRS)):
+        same_group = (labels == labels[anchor]) & (np.arange(len(images)) != anchor)
+        for truth, allowed in ((True, same_group), (False, subject_of != subject_of[anchor])):
+            partner = images[rng.choice(np.flatnonzero(allowed))]
+            right.append((pipeline.sharing(images[anchor], partner) > 0.5) == truth)
+    return float(np.mean(right))
+
+
+def _groups(image_set: ImageSet) -> list[MaskedSet]:
+    return [cast(MaskedSet, image_set).select([index]) for index in range(len(image_set.names))]

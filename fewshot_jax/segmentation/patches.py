@@ -1,0 +1,119 @@
+"""What CoSegNet reads of a photo: a frozen backbone's patches, or the pixels for an encoder that is trained."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Shaped, UInt8
+from PIL import Image
+
+from fewshot_jax.encoders.base import Variables
+from fewshot_jax.encoders.cache import FeatureCache
+from fewshot_jax.encoders.checkpoints import load_checkpoint
+from fewshot_jax.encoders.vision import View, VisionTower
+from fewshot_jax.losses.distances import unit_length
+from fewshot_jax.segmentation.likeness import COLOURS, colour_histograms
+from fewshot_jax.segmentation.windows import BOX, WHOLE, window_about
+
+Square = UInt8[Array | np.ndarray, "size size 3"]
+Patches = Float[Array, "grid grid channels"]
+
+BACKBONE_CUES = 8  # A photo's patches end with this many cues from the backbone's summary.
+_INNER_DEPTH = 0.75  # The last blocks tell what a thing is. Earlier ones tell better where it ends.
+_COLOUR_SHARE = 0.17
+
+
+class CloseUps(NamedTuple):
+    """The windows about the objects of training photos."""
+
+    appearance: Float[Array, "batch patches channels"]
+    windows: Float[Array, "batch 4"]
+    pixels: Float[Array, "batch size size 3"]
+    masks: Float[Array, "batch size size"]  # From 0 to 1.
+
+
+def _view(tower: VisionTower, variables: Variables, pixels: Square) -> View:
+    inner = max(round(_INNER_DEPTH * tower.layout.depth), 1)
+    view = tower.apply(variables, pixels[None], layers=(inner,), method="describe")
+    return jax.tree.map(lambda batch: batch[0], view)
+
+
+def _appearance(view: View, pixels: Square) -> Patches:
+    inner = unit_length(view.layers[0])
+    colours = colour_histograms(pixels[None], len(inner)).reshape(*inner.shape[:2], COLOURS)
+    return jnp.concatenate([(1 - _COLOUR_SHARE) ** 0.5 * inner, _COLOUR_SHARE**0.5 * colours], -1)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _photo_patches(tower: VisionTower, with_appearance: bool, variables: Variables, pixels: Square) -> Patches:
+    view = _view(tower, variables, pixels)
+    units = unit_length(view.patches)
+    # Any number of heads is averaged to six.
+    copies = jnp.repeat(view.attention, max(3, -(-6 // len(view.attention))), 0)
+    heads = jnp.stack([each.mean(0) for each in jnp.array_split(copies, BACKBONE_CUES - 2)], -1)
+    logs = jnp.log(len(units) ** 2 * jnp.dstack([heads, heads.mean(-1)]) + 0.01) / 2
+    # A summary that was projected to meet texts no longer lies among the patches.
+    summary = unit_length(units.mean((0, 1)) if tower.projection else view.summary)
+    appearance = [_appearance(view, pixels)] if with_appearance else []
+    return jnp.dstack([units, *appearance, logs, 4 * units @ summary - 1]).astype(jnp.float16)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _close_patches(tower: VisionTower, variables: Variables, pixels: Square) -> Patches:
+    return _appearance(_view(tower, variables, pixels), pixels).astype(jnp.float16)  # The last blocks never run.
+
+
+class PatchReader:
+    """A frozen backbone, as CoSegNet reads through it.
+
+    Args:
+        checkpoint: the backbone's name or folder.
+        appearance: whether a photo's patches hold an inner layer and colours, between the last layer and the cues.
+        cached: whether patches are kept on disk.
+    """
+
+    def __init__(self, checkpoint: str, appearance: bool, cached: bool = False) -> None:
+        loaded = load_checkpoint(checkpoint)
+        self._tower, self._variables, self._appearance = loaded.module, loaded.variables, appearance
+        self._identity = (loaded.fingerprint, appearance, jax.default_backend()) if cached else None
+
+    def _patches(self, kind: str, compute: Callable[[Variables, Square], Patches], pixels: Square) -> np.ndarray:
+        if not self._identity:
+            return np.asarray(compute(self._variables, pixels))
+        cache, pixels = FeatureCache([kind, *self._identity]), np.asarray(pixels)
+        if (patches := cache.get(pixels)) is None:
+            cache.put(pixels, patches := np.asarray(compute(self._variables, pixels)))
+        return patches
+
+    def photo(self, pixels: Square) -> np.ndarray:
+        """Each patch's direction, any appearance, and then the summary's attention to it and likeness to it."""
+        return self._patches("patches", functools.partial(_photo_patches, self._tower, self._appearance), pixels)
+
+    def close_up(self, pixels: Square) -> np.ndarray:
+        """Each patch's appearance alone."""
+        return self._patches("close-up", functools.partial(_close_patches, self._tower), pixels)
+
+    def pack_close_up(self, photo: Image.Image, mask: Image.Image, patches: np.ndarray) -> np.ndarray:
+        """A training photo's close-up as more channels for its `patches`, since the trainer carries one array."""
+        grid, patch, width = len(patches), self._tower.patch, self._tower.layout.width
+        window = window_about(WHOLE.view(mask, grid, BOX) / 255)
+        pixels = window.view(photo, grid * patch)
+        seen = window == WHOLE and self._appearance
+        appearance = patches[..., width:-BACKBONE_CUES] if seen else self.close_up(pixels)
+        masked = np.dstack([pixels, window.view(mask, grid * patch, BOX)])
+        folded = masked.reshape(grid, patch, grid, -1).swapaxes(1, 2).reshape(grid, grid, -1)
+        return np.dstack([appearance, np.broadcast_to(window, (grid, grid, 4)), folded]).astype(np.float16)
+
+    def unpack_close_up(self, packed: Shaped[Array, "batch grid grid channels"]) -> tuple[CloseUps, int]:
+        """The close-ups at the start of the channels, and how many channels they take."""
+        (batch, grid), patch = packed.shape[:2], self._tower.patch
+        ends = np.cumsum([self._tower.layout.width + COLOURS, 4, 4 * patch**2]).tolist()
+        appearance, windows, folded = (part.astype(jnp.float32) for part in jnp.split(packed, ends, -1)[:3])
+        masked = folded.reshape(batch, grid, grid, patch, -1).swapaxes(2, 3).reshape(batch, grid * patch, -1, 4)
+        close = CloseUps(
+            appearance.reshape(batch, grid**2, -1), windows[:, 0, 0], masked[..., :3], masked[..., 3] / 255
+        )
+        return close, ends[-1]
