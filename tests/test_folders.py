@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from fewshot_jax.data import cifar_fs, collection
-from fewshot_jax.data.cache import cached_image_set
+from fewshot_jax.data.cache import cached_image_set, stamp
 from fewshot_jax.data.folder import class_files, image_files
 from fewshot_jax.data.provenance import TrainedOn
 from fewshot_jax.errors import UserError
@@ -250,6 +250,15 @@ def test_a_moved_folder_is_not_decoded_again_but_a_renamed_class_is_seen(tmp_pat
         np.testing.assert_array_equal(load((tmp_path / "here").rename(tmp_path / "there")).all.images, before.images)
     (tmp_path / "there" / "class01").rename(tmp_path / "there" / "dog")
     assert load(tmp_path / "there").all.names == ["class00", "dog"]
+
+
+def test_a_stamp_sees_a_folder_renamed_below_its_root_but_not_the_root(tmp_path):
+    touch(tmp_path, "here/a/1.png")
+    before = stamp(image_files(tmp_path / "here"), tmp_path / "here")
+    root = (tmp_path / "here").rename(tmp_path / "there")
+    assert stamp(image_files(root), root) == before
+    (root / "a").rename(root / "b")
+    assert stamp(image_files(root), root) != before
 
 
 def test_an_old_array_that_cannot_be_deleted_goes_at_the_next_rebuild(cache, monkeypatch):

@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from fewshot_jax.data.image_set import PART_NAMES, Part, Splits
 from fewshot_jax.data.images import ImageLike, as_array, describe
 from fewshot_jax.data.inputs import image_list
 from fewshot_jax.errors import UserError
+from fewshot_jax.files import expand_path
 
 
 def load_arrays(images: Any, labels: Any, config: DataConfig, ways: int, parts: Any = None) -> Splits:
@@ -73,7 +73,7 @@ def _part(name: str) -> Part:
 def _state(image: ImageLike, index: int) -> object:
     """Changes when the image does, and costs less than decoding it."""
     if isinstance(image, str | os.PathLike):
-        return stamp([Path(image).expanduser()])
+        return stamp([expand_path(image)])
     if isinstance(image, np.ndarray):
         return image.shape, image.dtype.str, hashlib.sha256(image.tobytes()).digest()
     return image_identity(image, describe(image, index))

@@ -46,12 +46,13 @@ def digest(parts: Iterable[object]) -> str:
     return hasher.hexdigest()[:24]
 
 
-def stamp(files: Iterable[Path]) -> str:
-    """Changes when a file does, but not when its folder is renamed or mounted elsewhere.
+def stamp(files: Iterable[Path], root: Path | None = None) -> str:
+    """Changes when a file or its path does, but not when `root` is renamed or mounted elsewhere.
 
     The change time catches a copy that kept its modification time.
     """
-    statuses = ((file.name, file.stat()) for file in files)
+    prefix = f"{root}{os.sep}" if root else ""
+    statuses = ((str(file).removeprefix(prefix), file.stat()) for file in files)
     try:
         return digest((name, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for name, each in statuses)
     except OSError as error:

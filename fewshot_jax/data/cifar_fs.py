@@ -46,7 +46,7 @@ def load_cifar_fs(config: DataConfig, ways: int) -> Splits:
             decoded[name].append(decode(image, config, part=parts.get(name, Part.TRAIN)))
         return without_clashes(decoded)
 
-    return collect_splits(classes, stamp(files_of(location)), location, config, ways)
+    return collect_splits(classes, stamp(files_of(location), location.parent), location, config, ways)
 
 
 def _read(location: Path) -> tuple[list[str], np.ndarray]:

@@ -8,12 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-import pooch
-
 from fewshot_jax.console import console
 from fewshot_jax.data.listing import files_below, is_clutter
 from fewshot_jax.errors import UserError
-from fewshot_jax.files import cache_folder
+from fewshot_jax.files import cache_folder, expand_path
 
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, OSError)
 
@@ -22,10 +20,12 @@ def obtain(dataset: str, url: str, sha256: str | None) -> Path:
     """The user's copy, packed or unpacked, or else a download that matches its checksum."""
     name = url.rpartition("/")[2]
     root = os.environ.get("FEWSHOT_JAX_DATA")
-    own = Path(root or "$FEWSHOT_JAX_DATA").expanduser() / dataset / name
+    own = expand_path(root or "$FEWSHOT_JAX_DATA") / dataset / name
     for candidate in (own, own.with_suffix(""), own.with_name(name.partition(".")[0])) if root else ():
         if candidate.exists():
             return candidate.resolve()
+
+    import pooch
 
     def check_archive(file: str, *_: object) -> str:
         """With no published checksum, at least an error page is not kept in the archive's place."""

@@ -40,7 +40,7 @@ def load_fashion_mnist(config: DataConfig, ways: int) -> Splits:
             images = np.concatenate([train[train_labels == label], test[test_labels == label]])
             yield as_listed(name, (decode(image, config) for image in images))
 
-    everything = cached_image_set([pixel_format(config)], stamp(files), classes, files)
+    everything = cached_image_set([pixel_format(config)], stamp(files, files[0].parent), classes, files)
     splits = split_images(everything, np.bincount(train_labels[-VALIDATION_IMAGES:]), np.bincount(test_labels), config)
     return dataclasses.replace(splits, is_published=True)
 

@@ -8,6 +8,7 @@ from fewshot_jax.data.image_set import PART_NAMES, Part
 from fewshot_jax.data.listing import as_label, entries, files_below, images_among, is_image
 from fewshot_jax.data.tables import TABLE_SUFFIXES, LabelledFile, read_table
 from fewshot_jax.errors import UserError
+from fewshot_jax.files import expand_path
 
 
 def image_files(folder: Path) -> list[Path]:
@@ -72,7 +73,7 @@ def class_files(folder: Path | str) -> dict[str, list[Path]]:
         {'cat': 1}
     """
     classes: dict[str, list[Path]] = {}
-    for file in labelled_files(Path(folder).expanduser()):
+    for file in labelled_files(expand_path(folder)):
         classes.setdefault(file.label, []).append(file.path)
     return dict(sorted(classes.items()))
 

@@ -3,7 +3,6 @@
 import unicodedata
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
@@ -25,6 +24,8 @@ Drawings = dict[Path, Image.Image]  # by font
 
 def load_glyphs(config: DataConfig, ways: int) -> Splits:
     """The characters, divided as a folder of them would be."""
+    import matplotlib
+
     folder = Path(matplotlib.get_data_path(), "fonts", "ttf")
     fonts = sorted([*folder.glob("DejaVu*.ttf"), *folder.glob("STIXGeneral*.ttf")])
 
@@ -35,7 +36,7 @@ def load_glyphs(config: DataConfig, ways: int) -> Splits:
             if len(distinct) >= FEWEST_FONTS:
                 yield as_listed(name, (decode(each, config) for each in distinct.values()))
 
-    everything = cached_image_set(["glyphs", pixel_format(config)], stamp(fonts), draw)
+    everything = cached_image_set(["glyphs", pixel_format(config)], stamp(fonts, folder), draw)
     return split_by_share(everything, config, ways)
 
 

@@ -24,7 +24,7 @@ from fewshot_jax.data.images import (
 )
 from fewshot_jax.data.levels import strips
 from fewshot_jax.errors import UserError
-from fewshot_jax.files import cache_folder, write_whole
+from fewshot_jax.files import cache_folder, expand_path, write_whole
 from fewshot_jax.threads import map_ahead
 
 _DIGITS = 32
@@ -156,11 +156,11 @@ def _note_for(image: object) -> Path | None:
     if not isinstance(image, str | os.PathLike):
         return None
     try:
-        file = Path(image).expanduser()
+        file = expand_path(image)
         if file.stat().st_size < _REMEMBERED_FROM_BYTES:
             return None
         with file.open("rb") as stream:
             checksum = hashlib.file_digest(stream, "sha256").hexdigest()
-    except (OSError, ValueError, RuntimeError):  # The reader will name the cause.
+    except (OSError, ValueError):  # The reader will name the cause.
         return None
     return cache_folder() / "identities" / str(READER_VERSION) / checksum[:2] / checksum[2:_DIGITS]

@@ -38,6 +38,12 @@ class ImageSet:
     """Class i is `images[starts[i] : starts[i] + counts[i]]`. Subsets share the one array.
 
     A class named `group/name` belongs to that group, as a character does to its alphabet.
+
+    Example:
+        >>> counts = np.array([2, 3])
+        >>> both = ImageSet(np.zeros((5, 8, 8, 1)), ["a", "b"], ["", ""], np.array([0, 2]), counts)
+        >>> both.select([1]).rows.tolist(), both.part(0, 1).rows.tolist()
+        ([2, 3, 4], [0, 2])
     """
 
     images: Shaped[np.ndarray, "rows height width channels"]

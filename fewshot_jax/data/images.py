@@ -4,7 +4,6 @@ import io
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -18,6 +17,7 @@ from fewshot_jax.data.appearance import opaque_srgb, turn_to_upright
 from fewshot_jax.data.decoders import DRAFT, LARGEST_PIXEL_COUNT, decode_file
 from fewshot_jax.data.levels import to_eight_bits
 from fewshot_jax.errors import UserError
+from fewshot_jax.files import expand_path
 from fewshot_jax.threads import Budget
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
@@ -184,7 +184,7 @@ def _decoded(source: Any, at_least: int | None, reserve: Callable[[int], None]) 
         source.load()
         return source
     if isinstance(source, str | os.PathLike):
-        with Path(source).expanduser().open("rb") as stream:
+        with expand_path(source).open("rb") as stream:
             return _decoded(stream, at_least, reserve)
     if hasattr(source, "__array__"):
         samples = _channels_last(as_array(source))

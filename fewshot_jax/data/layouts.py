@@ -13,15 +13,17 @@ from fewshot_jax.data.image_set import PART_NAMES, Part, Splits
 from fewshot_jax.data.listing import as_label, entries, is_image
 from fewshot_jax.data.tables import LabelledFile, locate, read_table, read_text
 from fewshot_jax.errors import UserError
+from fewshot_jax.files import expand_path
 
 _CUB_IMAGES, _CUB_SPLIT = "images.txt", "train_test_split.txt"
 
 
 def load_files(config: DataConfig, ways: int) -> Splits:
     """The splits of the folder or CSV file at `data.source`."""
-    source = Path(config.source).expanduser().resolve()
+    source = expand_path(config.source).resolve()
     files = dataset_files(source)
-    content = digest([stamp(file.path for file in files), *((file.label, int(file.part)) for file in files)])
+    root = source if source.is_dir() else source.parent
+    content = digest([stamp((file.path for file in files), root), *((file.label, int(file.part)) for file in files)])
     return collect_splits(
         lambda: decode_classes([LabelledImage(*file) for file in files], config), content, source, config, ways
     )

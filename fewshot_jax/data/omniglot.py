@@ -10,7 +10,7 @@ import numpy as np
 
 from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.console import track
-from fewshot_jax.data.cache import Classes, cached_image_set, stamp
+from fewshot_jax.data.cache import Classes, cached_image_set, digest, stamp
 from fewshot_jax.data.collection import as_listed, decode
 from fewshot_jax.data.downloads import files_of, obtain, read_archive
 from fewshot_jax.data.image_set import ImageSet, Splits, shuffled_order, split_classes
@@ -84,7 +84,7 @@ def _load(archives: Iterable[str], listing: Callable[[Members], Listing], config
 
     return cached_image_set(
         [*locations, pixel_format(config)],
-        stamp(file for location in locations.values() for file in files_of(location)),
+        digest(stamp(files_of(location), location.parent) for location in locations.values()),
         lambda: itertools.chain.from_iterable(itertools.starmap(decode_archive, locations.items())),
         list(locations.values()),
     )

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from pathlib import Path
+from typing import Any
 
 from fewshot_jax.config.registry import DATASETS, OWN_FILE_ADVICE
 from fewshot_jax.config.schema import DataConfig
@@ -18,6 +18,7 @@ from fewshot_jax.data.image_set import Splits
 from fewshot_jax.data.layouts import load_files
 from fewshot_jax.data.omniglot import load_omniglot
 from fewshot_jax.errors import UserError
+from fewshot_jax.files import expand_path
 
 # Each takes the settings, and the ways that its held-out parts should allow if it may size them.
 BUILT_IN: dict[str, Callable[[DataConfig, int], Splits]] = {
@@ -48,7 +49,7 @@ def resolve_source(source: str) -> str:
     """A folder or CSV file as an absolute path, so that a run finds it again from anywhere."""
     if is_built_in(source) or source.startswith(tfds.PREFIX):
         return source
-    folder = Path(source).expanduser()
+    folder = expand_path(source)
     if not (folder.is_dir() or is_table(folder)):
         raise UserError(
             f"data.source={source} is neither a folder, a CSV file nor a built-in set."
@@ -94,7 +95,7 @@ def _load(config: DataConfig, ways: int) -> Splits:
     if config.source in BUILT_IN:
         return BUILT_IN[config.source](config, ways)
     if config.source in DATASETS:
-        columns = DATASETS[config.source]()
+        columns: Any = DATASETS[config.source]()
         if not isinstance(columns, tuple | list) or len(columns) not in (2, 3):
             raise UserError(f"The dataset {config.source} must return (images, labels) or (images, labels, parts).")
         images, labels, *parts = columns

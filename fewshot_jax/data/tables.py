@@ -16,6 +16,7 @@ from fewshot_jax.data.image_set import PART_NAMES, Part
 from fewshot_jax.data.images import SUFFIXES
 from fewshot_jax.data.listing import as_label
 from fewshot_jax.errors import UserError
+from fewshot_jax.files import expand_path
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 LARGEST_TABLE_BYTES = 500 * 10**6
@@ -97,7 +98,7 @@ def locate(written: str, listing: Path, where: str) -> Path:
     spellings = dict.fromkeys([written, *(unicodedata.normalize(form, portable) for form in ("NFC", "NFD"))])
     for start in (folder, folder / "images", folder / "data", listing.with_suffix(""), Path()):
         for spelling in spellings:
-            if os.path.exists(file := start / os.path.expanduser(spelling)):  # noqa: PTH110, PTH111 (These never raise.)
+            if os.path.exists(file := start / expand_path(spelling)):  # noqa: PTH110 (It is False for too long a name.)
                 return file
     raise UserError(f"{where}: there is no {folder / portable}. Paths start from the folder of the list.")
 

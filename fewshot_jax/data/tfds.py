@@ -11,6 +11,7 @@ from fewshot_jax.data.collection import Decoded, DecodedClasses, collect_splits,
 from fewshot_jax.data.downloads import files_of
 from fewshot_jax.data.image_set import PART_NAMES, Part, Splits
 from fewshot_jax.errors import UserError
+from fewshot_jax.files import expand_path
 
 PREFIX = "tfds:"
 
@@ -38,7 +39,7 @@ def load_tfds(config: DataConfig, ways: int) -> Splits:
         return without_clashes(decoded)
 
     folder = Path(builder.data_dir)
-    return collect_splits(classes, stamp(files_of(folder)), folder, config, ways)
+    return collect_splits(classes, stamp(files_of(folder), folder), folder, config, ways)
 
 
 def _parts(splits: list[str], config: DataConfig) -> dict[str, Part]:
@@ -59,9 +60,9 @@ def _prepared(name: str) -> Any:
         ) from None
     tf.config.set_visible_devices([], "GPU")  # TensorFlow would take the memory that JAX needs.
     root = os.environ.get("FEWSHOT_JAX_DATA")
-    own = root and Path(root, name.partition(":")[0]).expanduser().is_dir()
+    own = root and (expand_path(root) / name.partition(":")[0]).is_dir()
     try:
-        builder = tfds.builder(name, data_dir=Path(root).expanduser() if root and own else None)
+        builder = tfds.builder(name, data_dir=expand_path(root) if root and own else None)
         if not builder.is_prepared():
             builder.download_and_prepare()
     except tfds.core.DatasetNotFoundError:
