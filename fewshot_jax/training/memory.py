@@ -14,6 +14,7 @@ from fewshot_jax.training.step import Advance, Batch, TrainState
 
 # The state lies on the device, and on the host as it was at the start and while it is saved.
 _COPIES_OF_THE_STATE = 4
+_USABLE_SHARE = 0.9  # The system, and the program itself, take the rest.
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -46,8 +47,8 @@ def _host_memory() -> int:
 
 
 def _refuse_excess(needed: float, memory: float, settings: str) -> None:
-    if needed > memory:
+    if needed > _USABLE_SHARE * memory:
         raise UserError(
             f"Training with these settings needs {needed / 1e9:,.1f} GB of memory, and there are"
-            f" {memory / 1e9:,.1f} GB. Lower {settings}."
+            f" {_USABLE_SHARE * memory / 1e9:,.1f} GB to use. Lower {settings}."
         )
