@@ -12,7 +12,7 @@ COMMANDS = {
     "check": "say how far a classifier can be trusted, and which examples look misfiled",
     "edit": "remove or relabel examples and classes in a saved classifier",
     "suggest": "choose the next photos to label",
-    "segment": "cut the common object out of a set of photos",
+    "segment": "cut an object out of photos: the one they share, or an example's",
     "compare": "compare runs and heads on the same episodes",
     "reproduce": "rerun a table of the papers",
     "pictures": "draw an episode, heat maps and the effect of shifts",

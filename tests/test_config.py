@@ -42,6 +42,7 @@ def test_configs_as_people_save_them_read_like_the_clean_one(tmp_path, text, enc
         ("model:\n  pooling: blurred\n", "'antialiased' or 'plain'"),
         ("seed: 1\nseed: 2\n", 'line 2: found duplicate key "seed"'),
         ("seed: 1\ntrain:\n\tsteps: 5\n", "line 3: a tab"),
+        ("ridge: {penalty: .inf}", "ridge.penalty cannot be inf"),
         ("", "must hold settings"),
         ("#" * 200_000, "too large"),
     ],

@@ -7,7 +7,7 @@ from scipy import stats
 from fewshot_jax.config import Config
 from fewshot_jax.config.schema import EpisodeConfig, EvalConfig
 from fewshot_jax.evaluation import intervals
-from fewshot_jax.evaluation.episodes import predict_from_tables
+from fewshot_jax.evaluation.episodes import _classify, predict_from_tables
 from fewshot_jax.evaluation.sampling import Episodes, draw_test_episodes
 from fewshot_jax.heads.base import PADDING
 from fewshot_jax.inference.comparison import Comparison, Row, Score
@@ -96,3 +96,10 @@ def test_names_stay_text_in_each_form_of_a_comparison():
     assert "| =a\\|b_c \\& \\<i\\>\\\\x | bd_cspn | transductive | 1 | 90.00 ± 2.00 (+3.10 ± 2.00)\\* |" in markdown
     assert r"=a\textbar{}b\_c \& \textless{}i\textgreater{}\textbackslash{}x & bd\_cspn" in table.to_latex()
     assert r"100\%" in table.to_latex() and table.to_csv().splitlines()[1].startswith("'=a|b")
+
+
+@pytest.mark.parametrize(("head", "batched"), [("cosine", True), ("ridge", False), ("logistic", False)])
+def test_episodes_whose_head_factorises_a_matrix_go_one_by_one_since_batches_can_deadlock(head, batched):
+    features, episodes = np.ones((198, 16), np.float32), draw_test_episodes(IMAGES, SHAPE, EvalConfig())
+    program = _classify.trace(Model.of(Config(head=head), {}), (features, features), episodes.select(slice(4)), None)
+    assert ("scan" in {step.primitive.name for step in program.jaxpr.eqns}) != batched

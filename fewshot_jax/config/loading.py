@@ -17,6 +17,7 @@ from fewshot_jax.config.keys import Settings, flatten, from_pairs, settings_of, 
 from fewshot_jax.config.schema import Config, default_input
 from fewshot_jax.config.spelling import suggestion
 from fewshot_jax.errors import UserError
+from fewshot_jax.files import expand_path
 
 LARGEST_FILE = 100_000
 
@@ -49,7 +50,7 @@ def load_config(name_or_path: str | Path, overrides: Settings | None = None) -> 
         >>> load_config("quickstart", {"train.steps": 3000}).train.steps
         3000
     """
-    path, presets = Path(name_or_path).expanduser(), preset_paths()
+    path, presets = expand_path(name_or_path), preset_paths()
     if not path.is_file():
         if path.stem not in presets or path.parent not in (Path(), Path("configs")):
             raise UserError(f"{name_or_path} is neither a file nor a preset.{suggestion(path.stem, presets)}")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any, TypeVar, cast
 
@@ -62,9 +63,12 @@ def build(kind: type[Built], name: str, config: Config, **given: Any) -> Built:
 def checked(key: str, field: dataclasses.Field[Any], value: Any) -> Any:
     """The value as the field's own type, within any range that its annotation gives."""
     try:
-        return TypeAdapter(cast(Any, field.type)).validate_python(value)
+        value = TypeAdapter(cast(Any, field.type)).validate_python(value)
     except ValidationError as error:
         raise as_user_error(error, key) from None
+    if isinstance(value, float) and not math.isfinite(value):
+        raise UserError(f"{key} cannot be {value}: it must be a finite number.")
+    return value
 
 
 def as_user_error(error: ValidationError, key: str = "") -> UserError:

@@ -1,6 +1,7 @@
 """A model's predictions on test episodes."""
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +27,7 @@ _EPISODES_IN_A_CALL, _VECTOR_EPISODES_IN_A_CALL = 20, 50
 _FEATURE_BYTES_AT_ONCE = 2**28
 # Episodes of vectors are solved side by side while they hold no more numbers than this.
 _NUMBERS_SIDE_BY_SIDE = 2**19
+_FACTORISATIONS = re.compile(r"= (cholesky|triangular_solve|qr|lu|eigh?|svd)\b")
 
 
 def predict_episodes(
@@ -112,4 +114,11 @@ def _classify(model: Model, tables: Tables, tasks: Episodes, names: Names | None
     numbers = (tasks.support.shape[1] + tasks.queries.shape[1]) * tables[0].shape[1]
     side_by_side = tables[0].ndim == 2 and len(tasks.support) * numbers <= _NUMBERS_SIDE_BY_SIDE
     solve = functools.partial(task_logits, model, tables, names=names)
-    return (jax.vmap(solve)(tasks) if side_by_side else jax.lax.map(solve, tasks)).argmax(2)
+    if side_by_side and not _calls_lapack(solve, tasks.select(0)):
+        return jax.vmap(solve)(tasks).argmax(2)
+    return jax.lax.map(solve, tasks).argmax(2)
+
+
+def _calls_lapack(function: Callable[[Episodes], Logits], episode: Episodes) -> bool:
+    """A batch of matrices waits on XLA's threads from within one of them, so several batches can deadlock."""
+    return jax.default_backend() == "cpu" and bool(_FACTORISATIONS.search(str(jax.make_jaxpr(function)(episode))))

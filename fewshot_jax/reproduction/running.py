@@ -45,7 +45,7 @@ def run_table(table: Table, root: Path, seeds: int, steps: int | None = None, on
 
 
 def _config(run: Run, seed: int, steps: int | None, folder: Path) -> Config:
-    full_length = load_config(run.preset).train.steps
+    full_length = load_config(run.preset, run.overrides).train.steps
     settings = {**run.overrides, "seed": seed, "train.steps": min(steps or full_length, full_length)}
     return settled(load_config(run.preset, settings), run_folder.stored_settings(folder))
 

@@ -170,9 +170,10 @@ def _coseg_tables() -> dict[str, Table]:
         return [Cell(runs, "jaccard", jaccard), Cell(runs, "precision", precision), *others]
 
     columns = ["Jaccard", "Precision", "Pixel accuracy", "Decision"]
-    standard, adaptive = ([Run(preset, preset)] for preset in ("coseg_icoseg_standard_triplet", "coseg_icoseg"))
+    standard = [Run("coseg_icoseg_standard_triplet", "coseg_icoseg_standard_triplet")]
+    adaptive = [Run("coseg_icoseg", "coseg_icoseg_adaptive_triplet")]
     rows = {"Standard triplet loss": row(standard, 0.61, 0.6906), "Adaptive loss": row(adaptive, 0.67, 0.733)}
-    folds = [Run(f"coseg_icoseg_fold{fold}", "coseg_icoseg", {"data.fold": fold}) for fold in range(FOLDS)]
+    folds = [Run(f"coseg_fold{fold}", "coseg_icoseg", {"data.fold": fold, "train.steps": 300}) for fold in range(FOLDS)]
     return {
         "icoseg": Table("The triplet paper's Table II: iCoseg", columns, rows, 3, _each_against_the_last(list(rows))),
         "icoseg-folds": Table(
