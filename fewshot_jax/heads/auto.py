@@ -13,7 +13,7 @@ from scipy.special import logsumexp, softmax
 
 from fewshot_jax.encoders.base import Block, Features
 from fewshot_jax.heads.auto_blocks import HostFeatures, HostLabels, columns, spread_over_classes
-from fewshot_jax.heads.auto_metric import MOST_HELD_OUT, Metric, cosines, fit_metric, held_out_margins
+from fewshot_jax.heads.auto_metric import MISFILED_SHARE, MOST_HELD_OUT, Metric, cosines, fit_metric, held_out_margins
 from fewshot_jax.heads.base import Head, Logits
 from fewshot_jax.losses.distances import similarities, unit_length
 from fewshot_jax.losses.episodic import Labels
@@ -24,10 +24,10 @@ NameVectors = Float[np.ndarray, "ways name_width"]
 _SCALE_PER_COSINE = 35.0
 _SCALE_GROWTH = 0.2
 _SCALE_SPREAD = 0.4
-_MISFILED_SHARE = 0.01
 _NAME_SCALE = 100.0  # CLIP and SigLIP both learn about this factor from a cosine to a logit.
 _NAME_PRICE = 2.0  # What a name's full weight must earn in log likelihood.
-_NAME_SHARE = 0.7
+_NAME_SHARE = 0.7  # Of their weight alone, beside one example a class, which says in part what they do.
+_NAME_SPREAD = 0.25
 _KEPT_FROM_NAMES = 0.9
 
 
@@ -78,9 +78,10 @@ class AutoHead(Head):
         margins[accompanied], expected = held_out_margins(metric, examples[accompanied], classes[accompanied], blocks)
 
         prior = _SCALE_PER_COSINE * np.mean((expected * metric.counts**_SCALE_GROWTH)[present]) if present.any() else 1
-        evidence = np.stack([margins, name_logits - usual])[..., present]
-        evidence[1, ~accompanied] /= _NAME_SHARE
-        scale, name_weight = _likeliest_weights(evidence, (np.cumsum(present) - 1)[classes], prior)
+        evidence, classes = np.stack([margins, name_logits - usual])[..., present], (np.cumsum(present) - 1)[classes]
+        shots = max(len(labels), 1) / max(present.sum(), 1)
+        name_prior = _NAME_SHARE / np.sqrt(shots) * _weight_of_names_alone(evidence[1], classes)
+        scale, name_weight = _likeliest_weights(evidence[:, accompanied], classes[accompanied], prior, name_prior)
         learned = (expected, scale, names, usual, name_weight, _handicap(name_logits, present))
         return AutoState(metric, *(np.asarray(each, np.float32) for each in learned))
 
@@ -129,24 +130,35 @@ def _beside_names(blocks: Sequence[Block], names: NameVectors) -> slice:
     return next(part for block, part in zip(blocks, columns(blocks), strict=True) if block.matches_names)
 
 
+def _weight_of_names_alone(name_logits: HostFeatures, labels: HostLabels) -> float:
+    """No example went into the names' logits, so even one to a class can test them."""
+    if not name_logits.any():
+        return 0
+    weights = np.linspace(0, 1, 11)
+    owns = (softmax(weight * name_logits, 1)[np.arange(len(labels)), labels] for weight in weights)
+    likelihoods = np.array([np.log(own + MISFILED_SHARE / name_logits.shape[1]).sum() for own in owns])
+    return weights[np.argmax(likelihoods - _NAME_PRICE * weights)]
+
+
 def _likeliest_weights(
-    evidence: Float[np.ndarray, "2 examples ways"], labels: HostLabels, prior_scale: float
+    evidence: Float[np.ndarray, "2 examples ways"], labels: HostLabels, prior_scale: float, prior_name_weight: float
 ) -> tuple[float, float]:
     """The factors of the margins and of the names' logits. A few misfiled examples move neither."""
     if not len(labels):
-        return prior_scale, 0
-    rows, floor = np.arange(len(labels)), _MISFILED_SHARE / evidence.shape[2]
+        return prior_scale, prior_name_weight
+    rows, floor = np.arange(len(labels)), MISFILED_SHARE / evidence.shape[2]
 
     def cost(point: np.ndarray) -> tuple[float, np.ndarray]:
         surprise, name_weight = point
+        name_surprise = (name_weight - prior_name_weight) / _NAME_SPREAD
         scale = prior_scale * np.exp(_SCALE_SPREAD * surprise)
         chances = softmax(scale * evidence[0] + name_weight * evidence[1], 1)
         own = chances[rows, labels]
         slopes = ((evidence * chances).sum(2) - evidence[:, rows, labels]) @ (own / (own + floor))
-        value = -np.log(own + floor).sum() + surprise**2 / 2 + _NAME_PRICE * name_weight
-        return value, np.array([slopes[0] * scale * _SCALE_SPREAD + surprise, slopes[1] + _NAME_PRICE])
+        value = -np.log(own + floor).sum() + surprise**2 / 2 + name_surprise**2 / 2
+        return value, np.array([slopes[0] * scale * _SCALE_SPREAD + surprise, slopes[1] + name_surprise / _NAME_SPREAD])
 
-    surprise, name_weight = minimize(cost, np.zeros(2), jac=True, bounds=[(-12, 6), (0, 1)]).x
+    surprise, name_weight = minimize(cost, np.array([0, prior_name_weight]), jac=True, bounds=[(-12, 6), (0, 1)]).x
     return prior_scale * np.exp(_SCALE_SPREAD * surprise), name_weight
 
 

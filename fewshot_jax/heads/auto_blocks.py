@@ -34,7 +34,7 @@ def block_scales(features: HostFeatures, labels: HostLabels, blocks: Sequence[Bl
     """What to multiply each block's unit vector by, so that its share of the variance is its weight."""
     if len(labels) < 2:
         return np.ones(len(blocks))
-    chosen = _few_of_each_class(labels)
+    chosen = few_of_each_class(labels)
     labels = np.unique(labels[chosen], return_inverse=True)[1]
     units = [unit_length(features[chosen, part].astype(np.float64)) for part in columns(blocks)]
     centred = [each - each.mean(0) for each in units]
@@ -59,7 +59,7 @@ def spread_over_classes(labels: HostLabels, most: int) -> Int[np.ndarray, "chose
     return np.sort(np.lexsort((rank_in_class(labels), np.bincount(labels)[labels] == 1))[:most])
 
 
-def _few_of_each_class(labels: HostLabels) -> Int[np.ndarray, "chosen"]:
+def few_of_each_class(labels: HostLabels) -> Int[np.ndarray, "chosen"]:
     """Whole classes first, the largest ahead, since only two examples of one class are evidence."""
     counts = np.bincount(labels)
     quota = max(_MOST_OF_A_CLASS, _MOST_EXAMPLES // np.count_nonzero(counts))

@@ -11,13 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 from scipy import linalg, sparse
+from scipy.special import softmax
 
 from fewshot_jax.encoders.base import Block
-from fewshot_jax.heads.auto_blocks import ByBlock, HostFeatures, HostLabels, block_scales, columns, spread_over_classes
+from fewshot_jax.heads.auto_blocks import ByBlock, HostFeatures, HostLabels, block_scales, columns, few_of_each_class, spread_over_classes
 from fewshot_jax.losses.distances import Vectors, similarities, squared_norms, unit_length
 
 MOST_HELD_OUT = 1000  # Enough to settle a temperature, a threshold or an estimate.
-_SHRINKAGE = 0.05  # Of the scatter's mean eigenvalue, among those that the examples can reach.
+# The ridge, over the scatter's mean eigenvalue among those that the examples can reach.
+_SHRINKAGES = (0.03, 0.15, 0.75, 4.0)
+_TRIAL_SCALES = np.geomspace(2, 100, 12)
+MISFILED_SHARE = 0.01  # A likelihood allows for so many wrong labels, so that a few of them move nothing.
 _USUAL_PAIR_COSINE = 0.3
 _LARGEST_MATRIX = 2**25  # Of the scatter. Features too wide for it take their scatter from some of the examples.
 _RANK_STEP = 64
@@ -41,7 +45,31 @@ class Metric(NamedTuple):
 
 def fit_metric(features: HostFeatures, labels: HostLabels, ways: int, blocks: Sequence[Block]) -> Metric:
     """Beside the features, it needs memory for the classes and for the square of the width, whatever the count."""
-    scales, counts = block_scales(features, labels, blocks), np.bincount(labels, minlength=ways)
+    scales = block_scales(features, labels, blocks)
+    return _fit(features, labels, ways, blocks, scales, _shrinkage(features, labels, blocks, scales))
+
+
+def _shrinkage(features: HostFeatures, labels: HostLabels, blocks: Sequence[Block], scales: ByBlock) -> float:
+    """The geometric mean of a few, each weighted by the likelihood that it gives to left-out examples' labels."""
+    chosen = few_of_each_class(labels) if len(labels) else labels
+    classes, labels, counts = np.unique(labels[chosen], return_inverse=True, return_counts=True)
+    tested, likelihoods = np.flatnonzero(counts[labels] > 1), np.zeros(len(_SHRINKAGES))
+    if len(tested):
+        points = _scaled(features[chosen].astype(np.float64), scales, blocks)
+        gram = points @ points.T
+        points = np.linalg.cholesky(gram + _TINY * gram.max() * np.eye(len(gram)))  # The same, in fewer coordinates.
+        for index, shrinkage in enumerate(_SHRINKAGES):
+            metric = _fit(points, labels, len(classes), (), scales, shrinkage)
+            margins = held_out_margins(metric, points[tested], labels[tested], ())[0]
+            own = softmax(_TRIAL_SCALES[:, None, None] * margins, 2)[:, np.arange(len(tested)), labels[tested]]
+            likelihoods[index] = np.log(own + MISFILED_SHARE / len(classes)).sum(1).max()
+    return np.exp(softmax(likelihoods) @ np.log(_SHRINKAGES))
+
+
+def _fit(
+    features: HostFeatures, labels: HostLabels, ways: int, blocks: Sequence[Block], scales: ByBlock, shrinkage: float
+) -> Metric:
+    counts = np.bincount(labels, minlength=ways)
     chunks = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(labels), _ROWS_AT_ONCE)]
     shares = sparse.csc_array((1 / counts[labels], (labels, np.arange(len(labels)))), (ways, len(labels)))
     means = np.zeros((ways, features.shape[1]))
@@ -64,7 +92,7 @@ def fit_metric(features: HostFeatures, labels: HostLabels, ways: int, blocks: Se
             scatter += part.T @ part
         root = linalg.cholesky(scatter + (1e-6 * scatter.trace() + _TINY) / np.sqrt(width) * np.eye(width))
     freedom = np.clip(len(accompanied) - len(np.unique(labels[accompanied])), 1, width)
-    ridge = _SHRINKAGE * squared_norms(root).sum() / freedom + 1e-6
+    ridge = shrinkage * squared_norms(root).sum() / freedom + 1e-6
     factor = np.linalg.cholesky(root @ root.T + ridge * np.eye(len(root)))
     nuisance = linalg.solve_triangular(factor, root, lower=True) if len(root) else root
     # Rows of zeros change nothing, and spare a compilation for each number of examples.
@@ -162,6 +190,9 @@ def whitened(metric: Metric, features: HostFeatures, blocks: Sequence[Block]) ->
 
 
 def _scaled(features: Vectors, scales: ByBlock, blocks: Sequence[Block]) -> Vectors:
+    """Features without blocks are scaled already."""
+    if not blocks:
+        return features
     parts = [unit_length(features[:, part]) * scales[index] for index, part in enumerate(columns(blocks))]
     return np.concatenate(parts, 1) if isinstance(features, np.ndarray) else jnp.concatenate(parts, 1)
 

@@ -75,8 +75,8 @@ class Rule:
 
     @functools.cached_property
     def on_device(self) -> Self:
-        """Else every call would copy the arrays there again."""
-        return jax.device_put(self)
+        """Else every call would copy the arrays there again, and compile for each number of held-out examples."""
+        return jax.device_put(dataclasses.replace(self, likeness=dataclasses.replace(self.likeness, held_out=np.zeros(0))))
 
     @jax.jit
     def decide(self, embedding: Embedding) -> Decision:
