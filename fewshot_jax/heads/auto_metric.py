@@ -14,7 +14,15 @@ from scipy import linalg, sparse
 from scipy.special import softmax
 
 from fewshot_jax.encoders.base import Block
-from fewshot_jax.heads.auto_blocks import ByBlock, HostFeatures, HostLabels, block_scales, columns, few_of_each_class, spread_over_classes
+from fewshot_jax.heads.auto_blocks import (
+    ByBlock,
+    HostFeatures,
+    HostLabels,
+    block_scales,
+    columns,
+    few_of_each_class,
+    spread_over_classes,
+)
 from fewshot_jax.losses.distances import Vectors, similarities, squared_norms, unit_length
 
 MOST_HELD_OUT = 1000  # Enough to settle a temperature, a threshold or an estimate.

@@ -20,17 +20,16 @@ from fewshot_jax.errors import UserError
 from fewshot_jax.files import expand_path
 from fewshot_jax.inference.checking import Check, Checker, Estimate
 from fewshot_jax.inference.classifier_file import Contents, read_classifier, write_classifier
-from fewshot_jax.inference.cross_validation import QUERIES_IN_A_CALL, CrossValidation
-from fewshot_jax.inference.deciding import Decision, Rule, blocks_of
+from fewshot_jax.inference.cross_validation import CrossValidation
+from fewshot_jax.inference.deciding import QUERIES_IN_A_CALL, Decision, Rule, blocks_of
 from fewshot_jax.inference.embedder import Embedder, Embedding, or_raise
 from fewshot_jax.inference.examples import Example, Examples
 from fewshot_jax.inference.known import Share, parse_threshold, summary_of, unbiased_features
 from fewshot_jax.inference.labels import plain_label, plain_labels
 from fewshot_jax.inference.loading import load_model
-from fewshot_jax.inference.suggesting import Suggestion, worth_labelling
+from fewshot_jax.inference.suggesting import MOST_SUGGESTIONS, Suggestion, worth_labelling
 from fewshot_jax.losses.distances import unit_length
 from fewshot_jax.models import build_network
-from fewshot_jax.models.batches import padded
 from fewshot_jax.storage.models import StoredModel
 from fewshot_jax.storage.outputs import fingerprint, refuse_changed, updating
 
@@ -210,8 +209,8 @@ class FewShotClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         Returns:
             Up to `count` suggestions, the best first.
         """
-        if count < 1:
-            raise UserError(f"Ask for at least one photo to label, not {count}.")
+        if not 1 <= count <= MOST_SUGGESTIONS:
+            raise UserError(f"Ask for 1 to {MOST_SUGGESTIONS:,} photos to label at a time, not {count:,}.")
         _, embedder, examples, rule = self._current()
         images, seen, kept = image_list(X), set(examples.identities), {}
         for index, result in enumerate(embedder.stream(images, "Reading photos")):
@@ -220,13 +219,9 @@ class FewShotClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             elif (identity := image_identity(images[index])) not in seen:
                 seen.add(identity)
                 kept[index] = result
-        if not kept:
-            return []
-        answers = [or_raise(each)[:3] for each in self._predictions(iter(kept.values()))]
-        heap, doubts = rule.likeness.features(_stacked(kept.values())), np.array([1 - score for _, score, _ in answers])
-        chosen = worth_labelling(rule.likeness, unbiased_features(examples.embedding), heap, doubts, count)
+        suggestions = worth_labelling(rule, examples, _stacked(kept.values()), count) if kept else []
         positions = list(kept)
-        return [Suggestion(positions[row], *answers[row]) for row in chosen]
+        return [each._replace(index=positions[each.index]) for each in suggestions]
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Writes one safetensors file with the examples' features and the model. Pretrained weights are only named.
@@ -376,11 +371,7 @@ class FewShotClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         labels, together = examples.classes.tolist(), rule.model.network.head.transductive
         while batch := list(itertools.islice(results, None if together else QUERIES_IN_A_CALL)):
             readable = [each for each in batch if isinstance(each, Embedding)]
-            answers: Iterator[tuple[Any, ...]] = iter(())
-            if readable:
-                size = len(readable) if together else QUERIES_IN_A_CALL
-                queries = jax.tree.map(lambda part, size=size: padded(part, size), _stacked(readable))
-                answers = zip(*jax.device_get(rule.on_device.decide(queries)), strict=True)
+            answers = zip(*rule.decide_all(_stacked(readable)), strict=True) if readable else iter(())
             for each in batch:
                 if isinstance(each, UserError):
                     yield each

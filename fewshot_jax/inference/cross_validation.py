@@ -13,14 +13,13 @@ from fewshot_jax.heads.auto import AutoHead
 from fewshot_jax.heads.auto_blocks import rank_in_class
 from fewshot_jax.heads.auto_metric import MOST_HELD_OUT
 from fewshot_jax.heads.base import PADDING, State
-from fewshot_jax.inference.deciding import Rule
+from fewshot_jax.inference.deciding import QUERIES_IN_A_CALL, Rule
 from fewshot_jax.inference.examples import Examples
 from fewshot_jax.models.batches import in_batches
 
 Rows = Int[np.ndarray, "rows"]  # Rising positions among the examples.
 _Scored = tuple[Rows, Float[np.ndarray, "rows ways"]]
 
-QUERIES_IN_A_CALL = 32
 _FOLDS = 5
 # From here on, the default head's few weights cannot fit any one example, and need not be chosen again without it.
 _FEWEST_FOR_CLOSED_FORM = 150

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import jax
@@ -14,12 +15,14 @@ from fewshot_jax.errors import UserError
 from fewshot_jax.heads.auto import AutoState, name_cosines
 from fewshot_jax.heads.base import State
 from fewshot_jax.inference.embedder import Embedder, Embedding
-from fewshot_jax.inference.examples import Examples
+from fewshot_jax.inference.examples import Examples, rows_of
 from fewshot_jax.inference.known import Bars, Likeness, Share
 from fewshot_jax.inference.loading import load_model
 from fewshot_jax.models import Model, build_network
+from fewshot_jax.models.batches import padded
 from fewshot_jax.models.untrained import COSINE_SCALE
 
+QUERIES_IN_A_CALL = 32
 # An image of a class that has only a name must suit that name better than it suits any of these.
 _VAGUE_NAMES = ("something", "an object", "an animal", "food", "a place", "a texture")
 
@@ -27,11 +30,11 @@ _VAGUE_NAMES = ("something", "an object", "an animal", "food", "a place", "a tex
 class Decision(NamedTuple):
     """The answers for a batch of images."""
 
-    index: Int[Array, "images"]  # type: ignore[assignment]
-    score: Float[Array, "images"]
-    known: Bool[Array, "images"]
-    probabilities: Float[Array, "images classes"]
-    familiarity: Float[Array, "images"]
+    index: Int[Array | np.ndarray, "images"]  # type: ignore[assignment]
+    score: Float[Array | np.ndarray, "images"]
+    known: Bool[Array | np.ndarray, "images"]
+    probabilities: Float[Array | np.ndarray, "images classes"]
+    familiarity: Float[Array | np.ndarray, "images"]
 
 
 @jax.tree_util.register_dataclass
@@ -73,10 +76,25 @@ class Rule:
             bars = Bars(cosine=threshold / COSINE_SCALE)
         return dataclasses.replace(self, bars=bars)
 
+    def decisions(self, embedding: Embedding) -> Iterator[Decision]:
+        """On the host, in batches of one shape. A transductive head gets all of the images at once."""
+        count = len(embedding.features)
+        size = count if self.model.network.head.transductive else QUERIES_IN_A_CALL
+        for start in range(0, count, size):
+            rows = np.arange(start, min(start + size, count))
+            decision = jax.device_get(self._on_device.decide(rows_of(embedding, padded(rows, size))))
+            yield Decision(*(part[: len(rows)] for part in decision))
+
+    def decide_all(self, embedding: Embedding) -> Decision:
+        """The `decisions` for at least one image, joined."""
+        return Decision(*map(np.concatenate, zip(*self.decisions(embedding), strict=True)))
+
     @functools.cached_property
-    def on_device(self) -> Self:
+    def _on_device(self) -> Self:
         """Else every call would copy the arrays there again, and compile for each number of held-out examples."""
-        return jax.device_put(dataclasses.replace(self, likeness=dataclasses.replace(self.likeness, held_out=np.zeros(0))))
+        return jax.device_put(
+            dataclasses.replace(self, likeness=dataclasses.replace(self.likeness, held_out=np.zeros(0)))
+        )
 
     @jax.jit
     def decide(self, embedding: Embedding) -> Decision:

@@ -80,7 +80,7 @@ class Examples:
             return self
         return dataclasses.replace(
             self,
-            embedding=jax.tree.map(lambda part: part[np.array(rows, int)], self.embedding),
+            embedding=rows_of(self.embedding, np.array(rows, int)),
             labels=[self.labels[row] for row in rows],
             paths=[self.paths[row] for row in rows],
             stored_identities=[self.stored_identities[row] for row in rows],
@@ -160,6 +160,10 @@ class Examples:
         if label not in itertools.chain(self.labels, self.declared):
             raise UserError(f"There is no class {label!r}.{suggestion(str(label), map(str, self.classes.tolist()))}")
         return label
+
+
+def rows_of(embedding: Embedding, rows: Int[np.ndarray, "rows"]) -> Embedding:
+    return jax.tree.map(lambda part: part[rows], embedding)
 
 
 def _path_of(image: ImageLike) -> str | None:

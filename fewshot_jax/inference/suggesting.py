@@ -3,12 +3,15 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
 from fewshot_jax.heads.auto_metric import whitened
-from fewshot_jax.inference.known import Likeness
+from fewshot_jax.inference.deciding import Rule
+from fewshot_jax.inference.embedder import Embedding
+from fewshot_jax.inference.examples import Examples, rows_of
 
+MOST_SUGGESTIONS = 1000
 _MOST_WEIGHED = 2000
+_LEAST_DOUBT = 1e-3  # A photo that is unlike all the examples is worth something, however sure the head is.
 
 
 class Suggestion(NamedTuple):
@@ -20,25 +23,33 @@ class Suggestion(NamedTuple):
     known: bool
 
 
-def worth_labelling(
-    likeness: Likeness,
-    examples: Float[np.ndarray, "examples width"],
-    heap: Float[np.ndarray, "photos width"],
-    doubts: Float[np.ndarray, "photos"],
-    count: int,
-) -> list[int]:
-    """Greedily, the photo that brings the most doubt nearer to a label than it was, so no two are alike."""
-    rng = np.random.default_rng(0)
-    rows = np.sort(np.argsort(rng.exponential(size=len(heap)) / (doubts + 1e-3))[: max(_MOST_WEIGHED, 2 * count)])
-    points = whitened(likeness.metric, heap[rows], likeness.blocks)
-    closeness, covered = points @ points.T, np.zeros(len(rows))
+def worth_labelling(rule: Rule, examples: Examples, heap: Embedding, count: int) -> list[Suggestion]:
+    """One at a time, the photo with the most doubt, times the rarity of its class, times how many it stands for.
+
+    Each choice counts as labelled for the next, so no two are alike, and no class takes them all.
+    """
+    doubts = np.concatenate([np.where(each.known, 1 - each.score, 1) for each in rule.decisions(heap)])
+    # A large heap is thinned at random, with chances in proportion to the doubts.
+    draws = np.random.default_rng(0).exponential(size=len(doubts)) / (doubts + _LEAST_DOUBT)
+    rows = np.sort(np.argsort(draws)[:_MOST_WEIGHED])
+    heap, doubts = rows_of(heap, rows), doubts[rows] + _LEAST_DOUBT
+    answers, likeness = rule.decide_all(heap), rule.likeness
+
+    points = whitened(likeness.metric, likeness.features(heap), likeness.blocks)
+    closeness, covered = points @ points.T, np.zeros(len(rows), np.float32)
     for start in range(0, len(examples), _MOST_WEIGHED):
-        labelled = whitened(likeness.metric, examples[start : start + _MOST_WEIGHED], likeness.blocks)
-        covered = np.maximum(covered, (points @ labelled.T).max(1))
+        labelled = likeness.features(examples.embedding)[start : start + _MOST_WEIGHED]
+        covered = np.maximum(covered, (points @ whitened(likeness.metric, labelled, likeness.blocks).T).max(1))
+
+    counts, classes = likeness.metric.counts.clip(0.5), examples.classes.tolist()
     chosen: list[int] = []
     for _ in range(min(count, len(rows))):
-        gains = (closeness - covered).clip(0) @ doubts[rows]
+        coverage = (closeness - covered).clip(0).sum(1)
+        gains = np.sqrt(doubts * coverage) * (answers.probabilities @ (1 / counts))
         gains[chosen] = -1
-        chosen.append(int(gains.argmax()))
-        covered = np.maximum(covered, closeness[chosen[-1]])
-    return rows[chosen].tolist()
+        chosen.append(best := int(gains.argmax()))
+        covered, counts = np.maximum(covered, closeness[best]), counts + answers.probabilities[best]
+    return [
+        Suggestion(int(rows[row]), classes[answers.index[row]], float(answers.score[row]), bool(answers.known[row]))
+        for row in chosen
+    ]

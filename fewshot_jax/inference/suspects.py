@@ -3,18 +3,17 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
 from fewshot_jax.errors import UserError
 from fewshot_jax.heads.auto_blocks import spread_over_classes
-from fewshot_jax.inference.cross_validation import QUERIES_IN_A_CALL, CrossValidation
+from fewshot_jax.inference.cross_validation import CrossValidation
 from fewshot_jax.inference.deciding import Rule
 from fewshot_jax.inference.embedder import Embedder
+from fewshot_jax.inference.examples import rows_of
 from fewshot_jax.inference.known import Share, summary_of, unbiased_features
 from fewshot_jax.losses.distances import squared_norms, unit_length
-from fewshot_jax.models.batches import in_batches
 
 _MISFILED_SHARE = 0.1  # Before looking at any example.
 _WORTH_A_LOOK = 0.1
@@ -102,14 +101,10 @@ def stranger_share(validation: CrossValidation, embedder: Embedder, threshold: S
         is_stranger = examples.numbers % _STRANGER_FOLDS == fold
         rule = Rule.fit(embedder, examples.selected(np.flatnonzero(~is_stranger).tolist()))
         try:
-            rule = rule.with_threshold(threshold, embedder).on_device
+            rule = rule.with_threshold(threshold, embedder)
         except UserError:  # The other classes have too few examples for that threshold.
             continue
-
-        def known(rows: np.ndarray, rule: Rule = rule) -> jax.Array:
-            return rule.decide(jax.tree.map(lambda part: part[rows], examples.embedding)).known
-
-        passed += in_batches(known, QUERIES_IN_A_CALL, np.flatnonzero(is_stranger)).tolist()
+        passed += rule.decide_all(rows_of(examples.embedding, np.flatnonzero(is_stranger))).known.tolist()
     return float(np.mean(passed)) if passed else None
 
 
