@@ -34,6 +34,7 @@ _LOOK_ALIKE_PHOTOS = 16
 CLASSIFIERS = {
     "prototype": ("dinov2-small", "prototype"),
     "default": ("dinov2-small", None),
+    "siglip2-base": ("siglip2-base", None),
     "accurate": ("accurate", None),
 }
 

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import resource
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -29,6 +29,7 @@ from fewshot_jax.inference.suspects import misfiling_doubts
 from fewshot_jax.losses.distances import unit_length
 
 SHOTS = 5
+COMPARED = ("prototype", "default", "accurate")
 LINEAR_MODELS = (
     RidgeClassifier(alpha=0.1),
     LogisticRegression(C=100, max_iter=500),
@@ -37,7 +38,7 @@ LINEAR_MODELS = (
 Figures = dict[str, float]
 
 
-def table(rows: Iterator[tuple[str, Callable[[str], Figures | None]]], others: Sequence[str] = ()) -> None:
+def table(rows: Iterable[tuple[str, Callable[[str], Figures | None]]], others: Sequence[str] = ()) -> None:
     """Each function gives some named figures for a set, which become rows of percentages."""
     common.print_header(["", "Mean", *DOMAINS, *others])
     for title, measure in rows:
@@ -92,7 +93,7 @@ def best_linear_model(classifier: str, name: str, shots: int, draws: int) -> Fig
 
 def accuracy(draws: int) -> None:
     def own(classifier: str, shots: int, name: str) -> Figures | None:
-        if (classifier, name) == ("accurate", CALTECH):  # Its thousand further photos would double the time.
+        if name == CALTECH and classifier not in ("prototype", "default"):  # SigLIP would take long over it.
             return None
         return {"": outcomes(classifier, name, shots, draws)[0].mean()}
 
@@ -103,7 +104,8 @@ def accuracy(draws: int) -> None:
         for shots in (1, 5, 10):
             for classifier in CLASSIFIERS:
                 yield f"{shots} a class: {classifier}", functools.partial(own, classifier, shots)
-                yield f"{shots} a class: scikit-learn on its features", functools.partial(linear, classifier, shots)
+                if classifier != "siglip2-base":
+                    yield f"{shots} a class: scikit-learn on its features", functools.partial(linear, classifier, shots)
 
     table(rows(), (LOOK_ALIKES, CALTECH))
 
@@ -117,7 +119,7 @@ def calibration(draws: int) -> None:
     def measure(classifier: str, shots: int, name: str) -> Figures:
         return {"": calibration_error(*outcomes(classifier, name, shots, draws))}
 
-    pairs = [(classifier, shots) for shots in (SHOTS, 1) for classifier in CLASSIFIERS]
+    pairs = [(classifier, shots) for shots in (SHOTS, 1) for classifier in COMPARED]
     table(
         ((f"{shots} a class: {each}", functools.partial(measure, each, shots)) for each, shots in pairs), [LOOK_ALIKES]
     )
@@ -149,7 +151,7 @@ def known(draws: int) -> None:
     table(
         (f"{shots} a class: {each}", functools.partial(measure, each, shots))
         for shots in (SHOTS, 1)
-        for each in CLASSIFIERS
+        for each in COMPARED
     )
 
 
@@ -195,8 +197,8 @@ def estimate(draws: int) -> None:
 def misfiled(draws: int) -> None:
     from cleanlab.rank import get_label_quality_scores
 
-    def measure(classifier: str, name: str) -> Figures:
-        pool, results = Pool.of(classifier, name), []
+    def measure(name: str) -> Figures:
+        pool, results = Pool.of("default", name), []
         for classes, rng in pool.shuffled_classes(draws):
             taught = joined([rows[:8] for rows in classes])
             is_wrong = np.isin(taught, [rows[0] for rows in classes])
@@ -209,7 +211,7 @@ def misfiled(draws: int) -> None:
             results.append({"AUROC": roc_auc_score(is_wrong, doubts), "cleanlab's": theirs})
         return means(results)
 
-    table((each, functools.partial(measure, each)) for each in ("default", "accurate"))
+    table([("", measure)])
 
 
 def labelling(draws: int) -> None:
@@ -243,7 +245,7 @@ def labelling(draws: int) -> None:
             )
         return means(results)
 
-    table(iter([("", measure)]))
+    table([("", measure)])
 
 
 def speed(_draws: int) -> None:

@@ -13,10 +13,13 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
 
 from fewshot_jax import FewShotClassifier
+from fewshot_jax.config import Config
 from fewshot_jax.data.images import read_pixels
 from fewshot_jax.errors import UserError
 from fewshot_jax.inference.embedder import Embedder
 from fewshot_jax.inference.labels import plain_labels
+from fewshot_jax.training import train
+from tests.checkpoints import write_tiny_clip
 from tests.helpers import pattern, write_tiny_dinov2
 
 LABELS = [30] * 3 + [31] * 1 + [32] * 5
@@ -188,8 +191,7 @@ def test_any_labels_survive_saving(classifier, tmp_path, names):
     assert loaded.digests_ == classifier.digests_
 
 
-def test_a_fitted_classifier_can_be_pickled(tiny_run):
-    classifier = FewShotClassifier(tiny_run)
+def test_a_fitted_classifier_can_be_pickled(classifier):
     assert_same_answers(pickle.loads(pickle.dumps(classifier.fit(EXAMPLES, LABELS))), classifier)
 
 
@@ -257,6 +259,54 @@ np.save("out.npy", [np.take(labels, out["index"]), out["score"], out["known"]])
     np.testing.assert_allclose(
         np.load(tmp_path / "out.npy").T, [each[:3] for each in classifier.classify(QUERIES)], atol=1e-4
     )
+
+
+def test_a_transductive_head_gets_all_queries_at_once_and_cannot_be_exported(fitted, tmp_path):
+    together = fitted.set_params(head="bd_cspn").predict_proba(QUERIES * 2)
+    np.testing.assert_allclose(together[:21], together[21:], atol=1e-5)
+    with pytest.raises(UserError, match="all queries together"):
+        fitted.export(tmp_path / "model")
+
+
+def test_a_class_with_only_a_name_can_be_predicted_and_needs_no_text_tower_once_saved(tmp_path):
+    folder = write_tiny_clip(tmp_path / "clip")
+    classifier = FewShotClassifier(folder).fit([], [], classes=["cat", "dog"])
+    cosines = classifier.transform(QUERIES) @ classifier.embedder_.model.network.encoder.embed_names(["cat", "dog"]).T
+    logits = 100 * cosines / np.linalg.norm(classifier.transform(QUERIES), axis=1)[:, None]
+    np.testing.assert_allclose(classifier.predict_proba(QUERIES), jax.nn.softmax(logits), atol=1e-3)
+    classifier.partial_fit(EXAMPLES[:4], ["fox"] * 3 + ["cat"]).save(tmp_path / "saved")
+    (folder / "tokenizer.json").unlink()
+    loaded = FewShotClassifier.load(tmp_path / "saved")
+    assert loaded.classes_.tolist() == ["cat", "dog", "fox"] and not loaded.waiting_classes_
+    assert_same_answers(loaded, classifier)
+
+
+@pytest.mark.slow
+def test_training_does_not_change_what_is_known(shapes, tiny_dinov2, fitted, tmp_path):
+    settings = {
+        "method": "prototype",
+        "model": {"encoder": str(tiny_dinov2), "depth": 1},
+        "data": {"source": str(shapes), "size": 56},
+    }
+    train(
+        Config(
+            **settings,
+            train={"steps": 20, "learning_rate": 0.01, "validation_episodes": 2},
+            episode={"ways": 3, "queries": 2},
+            eval={"episodes": 4},
+        ),
+        tmp_path,
+    )
+    trained, untrained = (
+        each.fit(EXAMPLES, LABELS) for each in (FewShotClassifier(tmp_path), fitted.set_params(head="prototype"))
+    )
+    assert not np.allclose(trained.transform(QUERIES), untrained.transform(QUERIES), atol=0.01)
+    trained.save(tmp_path / "saved")
+    one, other = (
+        [each.familiarity for each in it.classify(QUERIES + STRANGERS)]
+        for it in (FewShotClassifier.load(tmp_path / "saved"), untrained)
+    )
+    np.testing.assert_allclose(one, other, atol=1e-3)
 
 
 def test_a_threshold_accepts_its_share_of_the_classes_own_images(fitted):

@@ -14,7 +14,8 @@ from fewshot_jax import FewShotClassifier
 from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.data.folder import class_files
 from fewshot_jax.data.sources import load_splits
-from fewshot_jax.inference.embedder import Embedder
+from fewshot_jax.inference.embedder import Embedder, Embedding
+from fewshot_jax.inference.loading import load_model
 from fewshot_jax.inference.testing import evaluate
 from tests.helpers import config_file, finish, start, tiny_config, weights
 
@@ -24,16 +25,17 @@ pytestmark = pytest.mark.slow
 def draws(model, classes, monkeypatch):
     """Gives `trial(shots, known_classes)`: the accuracy, and the shares called known of known and other classes."""
     images = list(itertools.chain(*classes))
-    features = FewShotClassifier(model).fit(images, range(len(images))).features_
+    features = Embedder(load_model(model)).all(images, "Embedding").features
     # Each image is embedded once; from here on, an image is its number.
-    monkeypatch.setattr(Embedder, "stream", lambda self, numbers, _: iter(features[numbers]))
+    monkeypatch.setattr(Embedder, "stream", lambda _, numbers, __: map(Embedding, features[numbers]))
+    monkeypatch.setattr(Embedder, "identified", lambda _, numbers, __: (Embedding(features[numbers]), numbers))
     labels, rng = np.repeat(np.arange(len(classes)), list(map(len, classes))), np.random.default_rng(0)
 
     def trial(shots, known_classes):
         known = rng.permutation(len(classes))[:known_classes]
         examples = np.concatenate([rng.permutation(np.flatnonzero(labels == label))[:shots] for label in known])
         queries = np.setdiff1d(np.arange(len(images)), examples)
-        predictions = FewShotClassifier(model).fit(examples, labels[examples]).classify(queries)
+        predictions = FewShotClassifier(model).fit(list(examples), labels[examples]).classify(list(queries))
         guesses, accepted = (np.array([each[field] for each in predictions]) for field in (0, 2))
         seen = np.isin(labels[queries], known)
         return (

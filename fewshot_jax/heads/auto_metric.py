@@ -4,7 +4,9 @@ This is the geometry of shrunk LDA. With the within-class scatter S and a ridge 
 aᵀ λ(S + λI)⁻¹ b, kept as aᵀb - (aᵀN)(bᵀN) for a matrix N with no more columns than examples or features.
 """
 
-from collections.abc import Sequence
+import functools
+import operator
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -78,11 +80,7 @@ def _fit(
     features: HostFeatures, labels: HostLabels, ways: int, blocks: Sequence[Block], scales: ByBlock, shrinkage: float
 ) -> Metric:
     counts = np.bincount(labels, minlength=ways)
-    chunks = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(labels), _ROWS_AT_ONCE)]
-    shares = sparse.csc_array((1 / counts[labels], (labels, np.arange(len(labels)))), (ways, len(labels)))
-    means = np.zeros((ways, features.shape[1]))
-    for rows in chunks:
-        means += shares[:, rows] @ _scaled(features[rows], scales, blocks)
+    means = class_sums(labels, ways, lambda rows: _scaled(features[rows], scales, blocks)) / counts.clip(1)[:, None]
 
     def residuals(rows: slice | np.ndarray) -> np.ndarray:
         return _scaled(features[rows], scales, blocks) - means[labels[rows]]
@@ -95,7 +93,7 @@ def _fit(
         root = residuals(accompanied)
     else:  # A square root of the scatter stands in for the residuals.
         scatter = np.zeros((width, width))
-        for rows in chunks:
+        for rows in _chunks(len(labels)):
             part = residuals(rows).astype(np.float32)
             scatter += part.T @ part
         root = linalg.cholesky(scatter + (1e-6 * scatter.trace() + _TINY) / np.sqrt(width) * np.eye(width))
@@ -195,6 +193,18 @@ def whitened(metric: Metric, features: HostFeatures, blocks: Sequence[Block]) ->
     """Unit vectors from the centre, with less of the nuisance."""
     points = _scaled(features, metric.scales, blocks) - metric.centre
     return unit_length(points - points @ metric.nuisance.T @ metric.nuisance)
+
+
+def class_sums(
+    labels: HostLabels, ways: int, vectors: Callable[[slice], np.ndarray]
+) -> Float[np.ndarray, "ways width"]:
+    """The sum over each class of what `vectors` gives for some rows at a time, so that they are never all held."""
+    members = sparse.csc_array((np.ones(len(labels)), (labels, np.arange(len(labels)))), (ways, len(labels)))
+    return functools.reduce(operator.iadd, (members[:, rows] @ vectors(rows) for rows in _chunks(len(labels))))
+
+
+def _chunks(count: int) -> list[slice]:
+    return [slice(start, start + _ROWS_AT_ONCE) for start in range(0, max(count, 1), _ROWS_AT_ONCE)]
 
 
 def _scaled(features: Vectors, scales: ByBlock, blocks: Sequence[Block]) -> Vectors:

@@ -18,7 +18,7 @@ from fewshot_jax.inference.ready import RECIPES
 from fewshot_jax.inference.suspects import Duplicate, Suspect, misfiling_doubts, near_duplicates, stranger_share
 
 # The odds of a right answer beyond chance grow as about this power of the examples in each class.
-_LEARNING_RATE = 0.75
+_GROWTH_POWER = 0.75
 _GOOD_ENOUGH = 0.9
 _MOST_TESTED = 2000
 _LARGEST_GROWTH_STEP = 32
@@ -181,7 +181,9 @@ class Checker:
     @functools.cached_property
     def _is_trained_on(self) -> Bool[np.ndarray, "examples"]:
         examples, trained_on = self.validation.examples, self.embedder.stored.trained_on
-        return np.isin([str(label) for label in examples.labels], trained_on.names)
+        if not trained_on.images:  # Formats 1 and 2 recorded only the classes.
+            return np.isin([str(label) for label in examples.labels], trained_on.names)
+        return trained_on.has_seen([identity or "0" * 32 for identity in examples.identities])
 
     @functools.cached_property
     def _testable(self) -> Rows:
@@ -197,7 +199,7 @@ class Checker:
     def _grown(self, accuracy: float, factor: float) -> float:
         """The accuracy with `factor` times the examples. What is no better than chance stays so."""
         skill = max(accuracy - 1 / np.count_nonzero(self._counts), 0)
-        gained = skill * (factor**_LEARNING_RATE - 1)
+        gained = skill * (factor**_GROWTH_POWER - 1)
         return float(1 - (1 - accuracy) * (1 - accuracy + skill) / (1 - accuracy + skill + gained))
 
     def _advice(self, accuracy: float) -> str:

@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from scipy import sparse
 from scipy.special import stdtrit
 
 from fewshot_jax.encoders.base import Block
@@ -19,7 +18,7 @@ from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation.calibration import ACCEPTED_SHARE
 from fewshot_jax.heads.auto import blocks_or_whole
 from fewshot_jax.heads.auto_blocks import HostLabels, columns, spread_over_classes
-from fewshot_jax.heads.auto_metric import MOST_HELD_OUT, Metric, cosines, fit_metric, held_out_margins
+from fewshot_jax.heads.auto_metric import MOST_HELD_OUT, Metric, class_sums, cosines, fit_metric, held_out_margins
 from fewshot_jax.inference.embedder import Embedding
 from fewshot_jax.losses.distances import Vectors, similarities, unit_length
 
@@ -90,12 +89,9 @@ class Likeness:
         chosen = spread_over_classes(labels, MOST_HELD_OUT)
         chosen = chosen[metric.counts[labels[chosen]] > 1]
         margins, expected = held_out_margins(metric, features[chosen], labels[chosen], blocks, _OFFSET)
-        members = sparse.csr_array(
-            (np.ones(len(labels), np.float32), (labels, np.arange(len(labels)))), (ways, len(labels))
-        )
-        prototypes = unit_length(members @ unit_length(summary_of(features, blocks)))
+        prototypes = class_sums(labels, ways, lambda rows: unit_length(summary_of(features[rows], blocks)))
         best = margins.max(1, where=metric.counts > 0, initial=-np.inf)
-        learned = (np.asarray(each, np.float32) for each in (expected, prototypes, best))
+        learned = (np.asarray(each, np.float32) for each in (expected, unit_length(prototypes), best))
         return cls(blocks, embedding.untrained is not None, metric, *learned)
 
     def features(self, embedding: Embedding) -> Any:

@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from fewshot_jax.errors import UserError
 from fewshot_jax.heads.auto_blocks import spread_over_classes
+from fewshot_jax.heads.auto_metric import class_sums
 from fewshot_jax.inference.cross_validation import CrossValidation
 from fewshot_jax.inference.deciding import Rule
 from fewshot_jax.inference.embedder import Embedder
@@ -18,6 +19,7 @@ from fewshot_jax.losses.distances import squared_norms, unit_length
 _MISFILED_SHARE = 0.1  # Before looking at any example.
 _WORTH_A_LOOK = 0.1
 _NEAR_SHARE = 0.05  # Of the mean squared distance between two examples.
+_ROUNDING = 1e-6
 _MOST_ACROSS_CLASSES = 20_000
 _PAIRS_AT_ONCE = 2**24
 _STRANGER_FOLDS = 5
@@ -71,15 +73,20 @@ def near_duplicates(validation: CrossValidation, across_classes: bool) -> list[D
     examples, labels = validation.examples, validation.examples.numbers
     if len(examples) < 2:
         return []
-    points = unit_length(summary_of(unbiased_features(examples.embedding), validation.rule.likeness.blocks))
-    least = 1 - _NEAR_SHARE * (1 - squared_norms(points.mean(0, np.float64)))
+    features, blocks = unbiased_features(examples.embedding), validation.rule.likeness.blocks
+
+    def points(rows: slice | np.ndarray) -> np.ndarray:
+        return unit_length(summary_of(features[rows], blocks))
+
+    mean = class_sums(np.zeros_like(labels), 1, points)[0] / len(labels)
+    least = 1 - _NEAR_SHARE * (1 - squared_norms(mean)) - _ROUNDING
     if across_classes and len(examples) <= _MOST_ACROSS_CLASSES:
         groups = [np.arange(len(examples))]
     else:
         groups = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
     found = []
     for group in groups:
-        members, step = points[group], max(_PAIRS_AT_ONCE // max(len(group), 1), 1)
+        members, step = points(group), max(_PAIRS_AT_ONCE // max(len(group), 1), 1)
         for start in range(1, len(group), step):
             earlier = np.tril(members[start : start + step] @ members[: start + step].T, start - 1)
             for row in np.flatnonzero(earlier.max(1) >= least):
@@ -110,9 +117,6 @@ def stranger_share(validation: CrossValidation, embedder: Embedder, threshold: S
 
 def _some_classes(labels: np.ndarray) -> np.ndarray:
     """Up to a few hundred examples, of few enough classes that each keeps ten."""
-    rows = (
-        np.flatnonzero(labels < _MOST_WITH_STRANGERS // 10)
-        if len(labels) > _MOST_WITH_STRANGERS
-        else np.arange(len(labels))
-    )
+    classes = labels.max() + 1 if len(labels) <= _MOST_WITH_STRANGERS else _MOST_WITH_STRANGERS // 10
+    rows = np.flatnonzero(labels < classes)
     return rows[spread_over_classes(labels[rows], _MOST_WITH_STRANGERS)]
