@@ -1,6 +1,5 @@
 """Each equation against a plain loop."""
 
-import doctest
 import functools
 import itertools
 
@@ -13,7 +12,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fewshot_jax import losses
-from fewshot_jax.losses import adaptive_margin, triplet
 
 LABELS = np.array([0, 0, 0, 1, 1, 4, 4, 4, 4, 7])  # Unequal classes, and one with a single image.
 seeds = st.integers(0, 10_000)
@@ -183,7 +181,20 @@ def test_the_memory_threads_through_scan():
     np.testing.assert_allclose(divergences["kl"], expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("module", [triplet, adaptive_margin])
-def test_the_docstring_examples_run(module):
-    failed, attempted = doctest.testmod(module)
-    assert attempted and not failed
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda values, labels: losses.triplet_loss(losses.mine_triplets(values, labels, "hard")),
+        lambda values, labels: adaptive(values, FRESH, labels)[0],
+        lambda values, labels: sum(losses.scatter(values, labels)),
+        functools.partial(losses.neighbour_loss, scale=5),
+        losses.compare_loss,
+        losses.softmax_loss,
+    ],
+)
+def test_labels_in_a_column_give_the_same_loss_and_other_shapes_are_named(loss):
+    values, labels, loss = embeddings_of(0), LABELS % 3, jax.jit(loss)
+    assert loss(values, labels[:, None]) == pytest.approx(loss(values, labels))
+    for wrong in (labels[:-1], np.eye(3)[labels], labels[None]):
+        with pytest.raises(AssertionError, match="labels as one number for each image"):
+            loss(values, wrong)

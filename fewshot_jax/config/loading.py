@@ -85,6 +85,18 @@ def updated(config: Config, overrides: Settings) -> Config:
 
 
 def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
+    """Reads settings as they are typed after a command.
+
+    Args:
+        arguments: words of the form `key=value`.
+
+    Returns:
+        The values by their dotted keys, for `load_config` or `evaluate`.
+
+    Example:
+        >>> parse_overrides(["train.steps=3_000", "data.source=2024_01"])
+        {'train.steps': 3000, 'data.source': '2024_01'}
+    """
     pairs = []
     for argument in arguments:
         key, equals, text = argument.partition("=")

@@ -1,16 +1,18 @@
 """Position and channel attention, equations 6 and 7 of the Robust Compare Network."""
 
+import chex
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from fewshot_jax.layers.blocks import he_normal
-from fewshot_jax.layers.forms import Maps
+from fewshot_jax.layers.forms import LAYOUT, Maps
 
 Tokens = Float[Array, "batch positions channels"]
 
 
 def _tokens(maps: Maps) -> Tokens:
+    chex.assert_rank(maps, 4, custom_message=LAYOUT)
     return jnp.swapaxes(maps.reshape(-1, *maps.shape[2:]), 0, 1)
 
 
@@ -19,7 +21,16 @@ def _gated(maps: Maps, gate: Float[Array, ""], attended: Tokens) -> Maps:
 
 
 class PositionAttention(nn.Module):
-    """Each position gains a mix of similar positions. One projection is query, key and value."""
+    """Each position gains a mix of similar positions. One projection is query, key and value.
+
+    It takes maps of [height, width, batch, channels], and returns maps of the same shape.
+
+    Example:
+        >>> import jax
+        >>> key, maps = jax.random.key(0), jax.numpy.ones((6, 6, 2, 8))
+        >>> jax.eval_shape(lambda: PositionAttention().init_with_output(key, maps))[0].shape
+        (6, 6, 2, 8)
+    """
 
     @nn.compact
     def __call__(self, maps: Maps) -> Maps:
@@ -30,7 +41,16 @@ class PositionAttention(nn.Module):
 
 
 class ChannelAttention(nn.Module):
-    """Each channel gains a mix of similar channels, by the softmax of their Gram matrix."""
+    """Each channel gains a mix of similar channels, by the softmax of their Gram matrix.
+
+    It takes maps of [height, width, batch, channels], and returns maps of the same shape.
+
+    Example:
+        >>> import jax
+        >>> key, maps = jax.random.key(0), jax.numpy.ones((6, 6, 2, 8))
+        >>> jax.eval_shape(lambda: ChannelAttention().init_with_output(key, maps))[0].shape
+        (6, 6, 2, 8)
+    """
 
     @nn.compact
     def __call__(self, maps: Maps) -> Maps:
@@ -40,7 +60,16 @@ class ChannelAttention(nn.Module):
 
 
 class DualAttention(nn.Module):
-    """The sum of both. The gates start at zero, so it starts as twice its input."""
+    """The sum of both. The gates start at zero, so it starts as twice its input.
+
+    It takes maps of [height, width, batch, channels], and returns maps of the same shape.
+
+    Example:
+        >>> import jax
+        >>> key, maps = jax.random.key(0), jax.numpy.ones((6, 6, 2, 8))
+        >>> jax.eval_shape(lambda: DualAttention().init_with_output(key, maps))[0].shape
+        (6, 6, 2, 8)
+    """
 
     @nn.compact
     def __call__(self, maps: Maps) -> Maps:

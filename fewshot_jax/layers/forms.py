@@ -13,12 +13,26 @@ Maps = Float[Array, "height width *batch channels"]
 PerChannel = Float[Array, "channels"]
 Result = TypeVar("Result")
 
+LAYOUT = "Layers take maps of [height, width, batch, channels]."
+
 # A user context is part of jit's cache key, so one function can be traced both ways.
 _plain = jax.make_user_context(default_value=False)
 
 
 def plain_forms(enabled: bool = True) -> AbstractContextManager[None]:
-    """Within this context, layers use the forms that GPUs and TPUs run, on a CPU too."""
+    """Within this context, layers use the forms that GPUs and TPUs run, on a CPU too.
+
+    Args:
+        enabled: False makes the context change nothing.
+
+    Returns:
+        The context manager. Forward-mode gradients need it.
+
+    Example:
+        >>> with plain_forms():
+        ...     use_cpu_forms(jnp.ones((1, 1, 1, 1)))
+        False
+    """
     return _plain(enabled)
 
 

@@ -19,6 +19,13 @@ class MaxPool(nn.Module):
     With a `blur_size`, the maximum is taken at stride 1, blurred by the binomial filter of that
     size (3 is 1-2-1) with reflection at the border, and subsampled: n becomes ceil(n / 2).
     With None it is the usual strided maximum: n becomes floor(n / 2), and 1 stays 1.
+    It takes maps of [height, width, batch, channels], and returns the same layout.
+
+    Example:
+        >>> import jax
+        >>> key, maps = jax.random.key(0), jax.numpy.ones((6, 6, 2, 8))
+        >>> jax.eval_shape(lambda: MaxPool(5).init_with_output(key, maps))[0].shape
+        (3, 3, 2, 8)
     """
 
     blur_size: int | None = 3

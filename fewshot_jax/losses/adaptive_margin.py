@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from fewshot_jax.losses.distances import Embeddings, similarities, squared_norms, unit_length
-from fewshot_jax.losses.episodic import Labels, Scalar
+from fewshot_jax.losses.episodic import Labels, Scalar, one_label_each
 from fewshot_jax.losses.triplet import PerTriplet, Triplets, triplet_loss
 
 Norms = Float[Array, "batch"]
@@ -22,6 +23,18 @@ class MarginMemory(NamedTuple):
 
 
 def init_margin_memory(batch_size: int) -> MarginMemory:
+    """The adaptive margin's memory before the first step.
+
+    Args:
+        batch_size: the number of images in every batch.
+
+    Returns:
+        What the first call of `adaptive_triplet_loss` takes.
+
+    Example:
+        >>> init_margin_memory(12).norms.shape
+        (12,)
+    """
     return MarginMemory(base=jnp.zeros(()), norms=jnp.ones(batch_size), started=jnp.zeros(()))
 
 
@@ -32,7 +45,20 @@ def _class_shares(labels: Labels) -> Float[Array, "batch batch"]:
 
 
 def scatter(embeddings: Embeddings, labels: Labels) -> tuple[Scalar, Scalar]:
-    """S_intra and S_inter: the spread within the batch's classes, and between their centres."""
+    """The spread within the batch's classes, and between their centres.
+
+    Args:
+        embeddings: [batch, features].
+        labels: each image's class, as [batch].
+
+    Returns:
+        The paper's S_intra and S_inter.
+
+    Example:
+        >>> [float(each) for each in scatter(jnp.array([[0.0], [2.0], [5.0]]), jnp.array([0, 0, 1]))]
+        [1.0, 16.0]
+    """
+    labels = one_label_each(embeddings, labels)
     shares = _class_shares(labels)
     centres, weights = similarities(shares, embeddings.T), jnp.diagonal(shares)
     middle = (weights[:, None] * centres).sum(0, keepdims=True) / weights.sum()
@@ -47,7 +73,19 @@ def relative_norms(embeddings: Embeddings) -> Norms:
 
 
 def kl_correction(norms: Norms, previous: Norms) -> Scalar:
-    """The mean of equation 5's divergence in both directions."""
+    """How much the embeddings' lengths have changed since the last step.
+
+    Args:
+        norms, previous: this batch's and the last one's sorted squared norms, each scaled to a mean of 1.
+
+    Returns:
+        The mean of equation 5's divergence in both directions.
+
+    Example:
+        >>> float(kl_correction(jnp.ones(4), jnp.ones(4)))
+        0.0
+    """
+    chex.assert_equal_shape([norms, previous], custom_message="The memory must be made for this batch size.")
     return ((norms - previous) * jnp.log(norms / previous)).mean() / 2
 
 
@@ -59,7 +97,22 @@ def triplet_margins(
     penalty: bool = True,
     reward: bool = True,
 ) -> tuple[PerTriplet, Bool[Array, "..."], Bool[Array, "..."]]:
-    """Each triplet's own margin, and whether it is a worst case (eq. 9) or a best case (eq. 11)."""
+    """Widens the margin of badly misordered triplets, and narrows that of nearly solved ones.
+
+    Args:
+        triplets: from `mine_triplets`.
+        margin: the batch's margin.
+        beta: the strength of both changes.
+        k: a triplet is nearly solved if its loss lies between `k` and `2 * k` times the margin.
+        penalty, reward: whether to widen, and whether to narrow.
+
+    Returns:
+        Each triplet's own margin, and whether it is a worst case (eq. 9) or a best case (eq. 11).
+
+    Example:
+        >>> triplet_margins(Triplets(jnp.array([3.0]), jnp.array([1.0]), jnp.array([True])), 1.0)[0].tolist()
+        [2.0]
+    """
     positive, negative, _ = triplets
     gap = positive - negative
     worst = gap > margin
@@ -81,19 +134,29 @@ def adaptive_triplet_loss(
     penalty: bool = True,
     reward: bool = True,
 ) -> tuple[Scalar, MarginMemory, dict[str, Scalar]]:
-    """The loss, the memory for the next step, and figures to log.
+    """The triplet loss with a margin that follows the batch.
 
-    `triplets` come from `mine_triplets` on the same `embeddings`. Pass those before normalisation:
-    at unit length all norms are equal and the KL correction is zero. `alpha` weighs the scatter,
-    which grows with the number of classes; None means 0.2 divided by that number, and 0 is off.
+    Args:
+        triplets: from `mine_triplets` on the same `embeddings`.
+        embeddings: [batch, features], before normalisation: at unit length the KL correction is zero.
+        labels: each image's class, as [batch].
+        memory: from the last step, or from `init_margin_memory`.
+        alpha: the weight of the scatter, which grows with the classes. None is 0.2 divided by their number.
+        beta, k, penalty, reward: as for `triplet_margins`.
+        kl: whether to apply the KL correction.
 
-    >>> from fewshot_jax.losses import mine_triplets
-    >>> embeddings, labels = jnp.eye(4), jnp.array([0, 0, 1, 1])
-    >>> triplets = mine_triplets(embeddings, labels)
-    >>> loss, memory, figures = adaptive_triplet_loss(triplets, embeddings, labels, init_margin_memory(4))
-    >>> round(float(figures["margin"]), 3)
-    1.2
+    Returns:
+        The loss, the memory for the next step, and figures to log.
+
+    Example:
+        >>> from fewshot_jax.losses import mine_triplets
+        >>> embeddings, labels = jnp.eye(4), jnp.array([0, 0, 1, 1])
+        >>> triplets = mine_triplets(embeddings, labels)
+        >>> loss, memory, figures = adaptive_triplet_loss(triplets, embeddings, labels, init_margin_memory(4))
+        >>> round(float(figures["margin"]), 3)
+        1.2
     """
+    labels = one_label_each(embeddings, labels)
     embeddings = jax.lax.stop_gradient(embeddings)
     units, norms, started = unit_length(embeddings), relative_norms(embeddings), memory.started > 0
     base = jnp.where(started, memory.base, squared_norms(units).mean())

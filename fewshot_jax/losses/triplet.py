@@ -8,14 +8,24 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from fewshot_jax.losses.distances import Embeddings, squared_distances, unit_length
-from fewshot_jax.losses.episodic import Labels, Scalar
+from fewshot_jax.losses.episodic import Labels, Scalar, one_label_each
 
 Mining = Literal["random", "all", "semihard", "hard"]
 PerTriplet = Float[Array, "#anchors #positives #negatives"]
 
 
 class Triplets(NamedTuple):
-    """Squared distances from each anchor. The three fields broadcast against each other."""
+    """Squared distances from each anchor. The three fields broadcast against each other.
+
+    Attributes:
+        positive, negative: to an image of the anchor's own class, and of another.
+        valid: which combinations are triplets.
+
+    Example:
+        >>> triplets = Triplets(jnp.array([1.0, 5.0]), jnp.array([2.0, 2.0]), jnp.array([True, False]))
+        >>> float(triplets.mean(triplets.positive))
+        1.0
+    """
 
     positive: PerTriplet
     negative: PerTriplet
@@ -36,16 +46,25 @@ def mine_triplets(
 ) -> Triplets:
     """Triplets of a batch, with distances between its embeddings at unit length.
 
-    - random: one for each anchor, drawn with `key`, as in the paper.
-    - all: every triplet.
-    - semihard: for each anchor and positive, the nearest negative that is farther than the
-      positive, or else the farthest negative (Schroff et al. 2015).
-    - hard: each anchor's farthest positive and nearest negative.
+    Args:
+        embeddings: [batch, features], of any length.
+        labels: each image's class, as [batch].
+        mining: `random` draws one triplet for each anchor, as in the paper. `all` takes every triplet. `semihard`
+            takes, for each anchor and positive, the nearest negative that is farther than the positive, or else the
+            farthest (Schroff et al. 2015). `hard` takes each anchor's farthest positive and nearest negative.
+        key: the random key that `random` needs.
+        largest_class: a promise that no class has more images in the batch. It cuts the work of `all` and
+            `semihard` from batch³ to batch² × largest_class; with a false promise, some positives are left out.
+            It is counted from `labels` unless they are traced.
 
-    `largest_class` promises that no class has more images in the batch. It cuts the work of `all`
-    and `semihard` from batch³ to batch² × largest_class; with a false promise, some positives are
-    left out. It is counted from `labels` unless they are traced.
+    Returns:
+        The triplets' distances, for `triplet_loss` or `adaptive_triplet_loss`.
+
+    Example:
+        >>> int(mine_triplets(jnp.eye(3), jnp.array([0, 0, 1])).valid.sum())
+        2
     """
+    labels = one_label_each(embeddings, labels)
     embeddings = unit_length(embeddings)
     distances = squared_distances(embeddings, embeddings)
     is_negative = labels[:, None] != labels[None]
@@ -83,10 +102,18 @@ def mine_triplets(
 
 
 def triplet_loss(triplets: Triplets, margin: float | PerTriplet = 0.2) -> Scalar:
-    """The mean of max(0, P - N + margin), equation 1.
+    """The standard triplet loss, equation 1.
 
-    >>> embeddings = jnp.array([[1.0, 0.0], [0.0, 1.0], [1.0, 0.0]])
-    >>> float(triplet_loss(mine_triplets(embeddings, jnp.array([0, 0, 1])), margin=1.0))
-    2.0
+    Args:
+        triplets: from `mine_triplets`.
+        margin: one for all, or one for each triplet.
+
+    Returns:
+        The mean of max(0, P - N + margin), and zero if there is no triplet.
+
+    Example:
+        >>> embeddings = jnp.array([[1.0, 0.0], [0.0, 1.0], [1.0, 0.0]])
+        >>> float(triplet_loss(mine_triplets(embeddings, jnp.array([0, 0, 1])), margin=1.0))
+        2.0
     """
     return triplets.mean(jax.nn.relu(triplets.positive - triplets.negative + margin))
