@@ -47,10 +47,6 @@ class Checkpoint:
     has_text: bool
     source: Source
 
-    @property
-    def full_fingerprint(self) -> str:
-        return self.fingerprint
-
 
 def load_checkpoint(name: str) -> Checkpoint:
     """The vision tower of a checkpoint. It is read again only if its files have changed.

@@ -8,9 +8,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-PATCH = 14
-Dinov2 = nn.Module
-
 Tokens = Float[Array, "batch tokens width"]
 Weights = Float[Array, "batch heads queries tokens"]
 

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import jax
 import numpy as np
@@ -59,21 +59,8 @@ def network_inputs(image_set: ImageSet, encoder: Encoder, data: DataConfig) -> I
     compute, rows = CachedBackbone(backbone, data), image_set.rows
     batches = (rows[start : start + compute.batch_size] for start in range(0, len(rows), compute.batch_size))
     features = map_ahead(lambda batch: compute(list(image_set.images[batch])), batches)
-    return _with_features(image_set, itertools.chain.from_iterable(features))
-
-
-def cached_features(
-    image_set: ImageSet, identity: Iterable[object], compute: Callable[[np.ndarray], np.ndarray]
-) -> ImageSet:
-    """The same classes with `compute(image)` for each image. `identity` tells computations apart."""
-    cache = FeatureCache([*identity, jax.default_backend()])
-
-    def features_of(row: int) -> np.ndarray:
-        if (features := cache.get(image := image_set.images[row])) is None:
-            cache.put(image, features := compute(image))
-        return features
-
-    return _with_features(image_set, map_ahead(features_of, image_set.rows))
+    stacked = stack_on_disk(track(itertools.chain.from_iterable(features), len(rows), "Computing features"))
+    return dataclasses.replace(image_set, images=stacked, starts=np.cumsum(image_set.counts) - image_set.counts)
 
 
 def stack_on_disk(arrays: Iterable[np.ndarray]) -> np.ndarray:
@@ -84,9 +71,3 @@ def stack_on_disk(arrays: Iterable[np.ndarray]) -> np.ndarray:
             file.write(array.tobytes())
         file.flush()
         return np.memmap(file, array.dtype, "r").reshape(-1, *array.shape)
-
-
-def _with_features(image_set: ImageSet, features: Iterator[np.ndarray]) -> ImageSet:
-    counts = image_set.counts
-    stacked = stack_on_disk(track(features, int(counts.sum()), "Computing features"))
-    return dataclasses.replace(image_set, images=stacked, starts=np.cumsum(counts) - counts)
