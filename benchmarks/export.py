@@ -32,14 +32,14 @@ options.intra_op_num_threads = int(sys.argv[2])
 session = onnxruntime.InferenceSession(sys.argv[1], options)
 labels = json.loads(session.get_modelmeta().custom_metadata_map["labels"])
 for file in json.load(sys.stdin):
-    start = time.perf_counter()
+    start, used = time.perf_counter(), time.process_time()
     photo = ImageOps.exif_transpose(Image.open(file)).convert("RGB")
     index, score, known = session.run(None, {"pixels": np.asarray(photo)[None]})
-    print(json.dumps([labels[index[0]], bool(known[0]), time.perf_counter() - start]))
+    print(json.dumps([labels[index[0]], bool(known[0]), time.perf_counter() - start, time.process_time() - used]))
 """
 
 
-def serve(file: Path, photos: list[Path], arguments: argparse.Namespace) -> list[tuple[str, bool, float]]:
+def serve(file: Path, photos: list[Path], arguments: argparse.Namespace) -> list[tuple[str, bool, float, float]]:
     words = [arguments.python, "-I", "-c", SERVER, str(file), str(arguments.threads)]
     out = subprocess.check_output(words, input=json.dumps(list(map(str, photos))), text=True)
     return [json.loads(line) for line in out.splitlines()]
@@ -56,7 +56,7 @@ def main() -> None:
     arguments = parser.parse_args()
     prepare_process()
     common.print_machine("onnxruntime", "jax2onnx")
-    common.print_header(["Set", "Photos", "Same label", "Same `known`", "Median ms a photo", "MB"])
+    common.print_header(["Set", "Photos", "Same label", "Same `known`", "Median ms", "Median CPU ms", "MB"])
 
     domains = Path(os.environ["FEWSHOT_JAX_DATA"], "domains")
     for name in arguments.sets or sorted(archive.stem for archive in domains.glob("*.zip")):
@@ -69,14 +69,14 @@ def main() -> None:
             classifier = FewShotClassifier(arguments.model).fit(examples.keys(), examples.values())
             file = Path(folder, "classifier.onnx")
             classifier.export(file, int8=arguments.int8)
-            labels, known, seconds = zip(*serve(file, photos, arguments), strict=True)
+            labels, known, *times = zip(*serve(file, photos, arguments), strict=True)
             expected = classifier.classify(photos)
             common.print_row(
                 name,
                 len(photos),
                 sum(each.label == label for each, label in zip(expected, labels, strict=True)),
                 sum(each.known == flag for each, flag in zip(expected, known, strict=True)),
-                f"{1e3 * statistics.median(seconds):.0f}",
+                *(f"{1e3 * statistics.median(seconds):.0f}" for seconds in times),
                 f"{file.stat().st_size / 1e6:.0f}",
             )
 
