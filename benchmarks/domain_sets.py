@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import itertools
 import os
 import shutil
 import tempfile
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
@@ -20,7 +22,8 @@ from fewshot_jax.inference.examples import Examples, rows_of
 from fewshot_jax.inference.loading import load_model
 
 DOMAINS = ("aerial", "blood_cells", "groceries", "leaves", "signs", "steel", "textures")
-CALTECH, LOOK_ALIKES = "caltech", "look-alikes"
+CALTECH, LOOK_ALIKES, CHARACTERS = "caltech", "look-alikes", "characters"
+_CHARACTER_COUNT = 60
 _LOOK_ALIKE_GROUPS = (
     ("Leopards", "cougar_body"),
     ("chair", "wheelchair", "windsor_chair"),
@@ -45,9 +48,14 @@ _SCRATCH = tempfile.TemporaryDirectory()
 def files_of(name: str) -> dict[str, list[Path]]:
     if name == LOOK_ALIKES:
         return {label: files_of(CALTECH)[label][:_LOOK_ALIKE_PHOTOS] for group in _LOOK_ALIKE_GROUPS for label in group}
-    archive = "photos/caltech50.zip" if name == CALTECH else f"domains/{name}.zip"
+    if name == CHARACTERS:
+        with zipfile.ZipFile(_data() / "omniglot/images_evaluation.zip") as archive:
+            drawings = sorted(each for each in archive.namelist() if each.endswith(".png"))[: 20 * _CHARACTER_COUNT]
+            files = [Path(archive.extract(each, _SCRATCH.name)) for each in drawings]
+        return {str(folder): list(group) for folder, group in itertools.groupby(files, lambda file: file.parent)}
+    packed = "photos/caltech50.zip" if name == CALTECH else f"domains/{name}.zip"
     folder = Path(_SCRATCH.name, name)
-    shutil.unpack_archive(Path(os.environ["FEWSHOT_JAX_DATA"], archive), folder)
+    shutil.unpack_archive(_data() / packed, folder)
     classes = class_files(folder if name == CALTECH else folder / name)
     return {label: sorted(files) for label, files in classes.items()}
 
@@ -102,7 +110,11 @@ def joined(parts: list[np.ndarray]) -> np.ndarray:
     return np.sort(np.concatenate(parts))
 
 
+def _data() -> Path:
+    return Path(os.environ["FEWSHOT_JAX_DATA"])
+
+
 @functools.cache
 def _embedder(classifier: str) -> Embedder:
-    model, head = CLASSIFIERS[classifier]
+    model, head = CLASSIFIERS.get(classifier, (classifier, None))
     return Embedder(load_model(model), head=head)

@@ -1,6 +1,6 @@
 """The classifier on users' own domains: its accuracy, how far it can be trusted, and how well it checks itself.
 
-Needs domains/*.zip and photos/caltech50.zip under $FEWSHOT_JAX_DATA, and cleanlab for the table `misfiled`.
+Needs domains/, photos/ and omniglot/ under $FEWSHOT_JAX_DATA, and cleanlab for the table `misfiled`.
 """
 
 import argparse
@@ -17,12 +17,12 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 from benchmarks import common
-from benchmarks.domain_sets import CALTECH, CLASSIFIERS, DOMAINS, LOOK_ALIKES, Pool, joined
+from benchmarks.domain_sets import CALTECH, CHARACTERS, CLASSIFIERS, DOMAINS, LOOK_ALIKES, Pool, joined
 from fewshot_jax.command import prepare_process
 from fewshot_jax.heads.auto import blocks_or_whole
 from fewshot_jax.heads.auto_blocks import columns
 from fewshot_jax.inference.deciding import blocks_of
-from fewshot_jax.inference.embedder import Embedding
+from fewshot_jax.inference.embedder import Embedder, Embedding
 from fewshot_jax.inference.examples import Examples, rows_of
 from fewshot_jax.inference.suggesting import worth_labelling
 from fewshot_jax.inference.suspects import misfiling_doubts
@@ -55,8 +55,12 @@ def means(draws: list[Figures]) -> Figures:
 
 @functools.cache
 def outcomes(classifier: str, name: str, shots: int, draws: int) -> tuple[np.ndarray, np.ndarray]:
+    return answered(Pool.of(classifier, name), shots, draws)
+
+
+def answered(pool: Pool, shots: int, draws: int) -> tuple[np.ndarray, np.ndarray]:
     """Whether each answer of each draw was right, and its score."""
-    pool, hits, scores = Pool.of(classifier, name), [], []
+    hits, scores = [], []
     for taught, tested in pool.draws(shots, draws):
         answers = pool.answers(pool.fit(pool.selected(taught)), tested)
         hits.append(answers.index == pool.labels[tested])
@@ -248,6 +252,15 @@ def labelling(draws: int) -> None:
     table([("", measure)])
 
 
+def omniglot(draws: int) -> None:
+    """The first 60 characters of Omniglot's test alphabets, all at once."""
+    embedded = Pool.of("omniglot", CHARACTERS)
+    common.print_header(["Head", "1 a class", f"{SHOTS} a class"])
+    for head in ("prototype", "auto", "lda", "ridge", "logistic"):
+        pool = dataclasses.replace(embedded, embedder=Embedder(embedded.embedder.stored, head=head))
+        common.print_row(head, *(f"{100 * answered(pool, shots, draws)[0].mean():.2f}" for shots in (1, SHOTS)))
+
+
 def speed(_draws: int) -> None:
     """Random features of the real width stand in for photos. The peak is the process's, so run this table alone."""
     common.print_header(["Model", "Classes", "Examples", "Fit, s", "Estimate, s", "Peak memory so far, GB"])
@@ -269,7 +282,10 @@ def speed(_draws: int) -> None:
             del features, examples, checker
 
 
-TABLES = {each.__name__: each for each in (accuracy, calibration, known, names, estimate, misfiled, labelling, speed)}
+TABLES = {
+    each.__name__: each
+    for each in (accuracy, calibration, known, names, estimate, misfiled, labelling, omniglot, speed)
+}
 
 
 def main() -> None:

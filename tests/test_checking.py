@@ -80,7 +80,7 @@ def test_growth_and_the_share_of_strangers_match_what_happens(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("rows", "reason"), [([0], "two classes"), ([0, 1], "two classes"), ([0, COUNT], "two different")]
+    ("rows", "reason"), [([0], "two classes"), ([0, 1], "two classes"), ([0, COUNT], "two examples of a class")]
 )
 def test_too_few_examples_give_no_estimate_and_say_why(monkeypatch, rows, reason):
     check = World(monkeypatch, 1).fit(rows).check()

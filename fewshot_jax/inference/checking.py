@@ -130,7 +130,7 @@ class Checker:
                 return Estimate(
                     None, None, None, "The model was trained on these examples: see the verdict of its run."
                 )
-            return Estimate(None, None, None, "It takes two different examples of a class: add some.")
+            return Estimate(None, None, None, "It takes two examples of a class that are not near copies: add some.")
         held_out, count = self._sample, len(self._sample.rows)
         accuracy = self._grown(self._hits(held_out).mean(), held_out.shortfall)
         # Clopper and Pearson's interval. Its caution makes up for the tests not being independent.
