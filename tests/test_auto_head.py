@@ -59,6 +59,7 @@ def test_the_examples_decide_which_block_counts(telling):
 
 
 @pytest.mark.parametrize("noise", [2, 4])
+@pytest.mark.slow
 def test_scores_are_calibrated(noise):
     gaps, head = [], AutoHead()
     queries, truths = clouds([100] * 10, 100, noise, seed=100)
@@ -97,7 +98,7 @@ class TestNames:
         ]
         return np.mean([probabilities(self.head, each, self.queries).argmax(1) == self.truths for each in states])
 
-    @pytest.mark.parametrize("shots", [1, 4])
+    @pytest.mark.parametrize("shots", [1, pytest.param(4, marks=pytest.mark.slow)])
     def test_right_names_help_and_wrong_ones_cost_under_a_point(self, shots):
         names, plain = unit(self.centres), self.accuracy(shots, lambda _: None)
         assert self.accuracy(shots, lambda _: names) > plain + 0.1

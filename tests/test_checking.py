@@ -37,6 +37,7 @@ class World:
 @pytest.mark.parametrize(
     ("head", "shots", "noise"), [("auto", 5, 3), ("prototype", 5, 3), ("auto", 5, 100), ("auto", 32, 4)]
 )
+@pytest.mark.slow
 def test_the_estimate_is_unbiased_and_its_interval_holds_the_truth(monkeypatch, head, shots, noise):
     world, errors, covered = World(monkeypatch, noise), [], []
     for start in range(0, COUNT // 2 - shots + 1, shots):
@@ -47,7 +48,7 @@ def test_the_estimate_is_unbiased_and_its_interval_holds_the_truth(monkeypatch, 
     assert abs(np.mean(errors)) < 0.05 and np.mean(covered) >= 0.85
 
 
-@pytest.mark.parametrize("shots", [8, 32])
+@pytest.mark.parametrize("shots", [8, pytest.param(32, marks=pytest.mark.slow)])
 def test_misfiled_examples_come_first_beside_their_true_class(monkeypatch, shots):
     world = World(monkeypatch, 1)
     labels = world.labels[world.rows(shots)]
@@ -68,6 +69,7 @@ def test_near_copies_are_listed_and_do_not_flatter_the_estimate(monkeypatch):
     assert check.estimate == world.fit(originals).estimate() and check.accuracy < 0.5
 
 
+@pytest.mark.slow
 def test_growth_and_the_share_of_strangers_match_what_happens(monkeypatch):
     world = World(monkeypatch, 2.5, ways=10)
     check = world.fit(world.rows(10)).check()

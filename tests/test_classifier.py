@@ -1,7 +1,9 @@
+import json
 import pickle
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -191,6 +193,16 @@ def test_any_labels_survive_saving(classifier, tmp_path, names):
     assert loaded.digests_ == classifier.digests_
 
 
+def test_a_classifier_of_format_3_gives_the_answers_that_it_gave(tiny_dinov2):
+    folder = Path(__file__).parent / "stored_auto"
+    expected = json.loads((folder / "auto_classifier.json").read_text())
+    answers = FewShotClassifier.load(folder / "auto_classifier.safetensors", tiny_dinov2).classify(
+        QUERIES[:3] + STRANGERS[:3]
+    )
+    assert [each.label for each in answers] == expected["labels"]
+    np.testing.assert_allclose([(each.score, each.familiarity) for each in answers], expected["figures"], atol=1e-3)
+
+
 def test_a_fitted_classifier_can_be_pickled(classifier):
     assert_same_answers(pickle.loads(pickle.dumps(classifier.fit(EXAMPLES, LABELS))), classifier)
 
@@ -261,6 +273,7 @@ np.save("out.npy", [np.take(labels, out["index"]), out["score"], out["known"]])
     )
 
 
+@pytest.mark.slow
 def test_a_transductive_head_gets_all_queries_at_once_and_cannot_be_exported(fitted, tmp_path):
     together = fitted.set_params(head="bd_cspn").predict_proba(QUERIES * 2)
     np.testing.assert_allclose(together[:21], together[21:], atol=1e-5)
@@ -268,6 +281,7 @@ def test_a_transductive_head_gets_all_queries_at_once_and_cannot_be_exported(fit
         fitted.export(tmp_path / "model")
 
 
+@pytest.mark.slow
 def test_a_class_with_only_a_name_can_be_predicted_and_needs_no_text_tower_once_saved(tmp_path):
     folder = write_tiny_clip(tmp_path / "clip")
     classifier = FewShotClassifier(folder).fit([], [], classes=["cat", "dog"])

@@ -212,16 +212,19 @@ class FewShotClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         if not 1 <= count <= MOST_SUGGESTIONS:
             raise UserError(f"Ask for 1 to {MOST_SUGGESTIONS:,} photos to label at a time, not {count:,}.")
         _, embedder, examples, rule = self._current()
-        images, seen, kept = image_list(X), set(examples.identities), {}
+        images, readable = image_list(X), {}
         for index, result in enumerate(embedder.stream(images, "Reading photos")):
             if isinstance(result, UserError):
                 (on_error or or_raise)(result)
-            elif (identity := image_identity(images[index])) not in seen:
+            else:
+                readable[index] = result
+        positions, seen, suggestions = list(readable), set(examples.identities), []
+        # A copy stands for nothing new, so it comes up only when nothing else is left.
+        for each in worth_labelling(rule, examples, _stacked(readable.values()), count) if readable else ():
+            if (identity := image_identity(images[positions[each.index]])) not in seen:
                 seen.add(identity)
-                kept[index] = result
-        suggestions = worth_labelling(rule, examples, _stacked(kept.values()), count) if kept else []
-        positions = list(kept)
-        return [each._replace(index=positions[each.index]) for each in suggestions]
+                suggestions.append(each._replace(index=positions[each.index]))
+        return suggestions
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Writes one safetensors file with the examples' features and the model. Pretrained weights are only named.
@@ -278,9 +281,8 @@ class FewShotClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     @property
     def waiting_classes_(self) -> list[Hashable]:
         """Those of `classes_` that are never predicted, since they have no example and the model cannot read names."""
-        examples = self._current().examples
-        answerable = {*examples.labels, *examples.names}
-        return [label for label in examples.classes.tolist() if label not in answerable]
+        _, _, examples, rule = self._current()
+        return examples.classes[rule.likeness.metric.counts == 0].tolist() if rule.vague_names is None else []
 
     @property
     def labels_(self) -> list[Hashable]:
