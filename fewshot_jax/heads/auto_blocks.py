@@ -72,7 +72,7 @@ def _prior_weights(blocks: Sequence[Block], spreads: ByBlock) -> ByBlock:
     is_inner = np.array([not block.is_summary for block in blocks])
     encoders = np.cumsum(~is_inner)
     weights = np.ones(len(blocks))
-    for summary in np.flatnonzero(~is_inner):
+    for summary in np.flatnonzero(~is_inner).tolist():
         layers = is_inner & (encoders == encoders[summary])
         widest = _WIDEST_SPREAD_BESIDE_NAMES if blocks[summary].matches_names else 1
         likeness = np.clip(widest / spreads[summary] - 1, 0.01, 1.5)
