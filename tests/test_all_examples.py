@@ -88,13 +88,14 @@ def test_the_verdict_rests_on_the_images_where_the_two_differ(gained, lost, p_va
     assert result.low < result.accuracy == (50 + gained) / (59 + gained + lost) < result.high
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "settings"),
     [
         ("dinov2_finetune", {}),
-        pytest.param("dinov2_triplet", {}, marks=pytest.mark.slow),
-        pytest.param("dinov2_compare", {"model__tuned_blocks": 2}, marks=pytest.mark.slow),
-        pytest.param("dinov2_triplet", {"model__frozen": False, "augment__mirror": True}, marks=pytest.mark.slow),
+        ("dinov2_triplet", {}),
+        ("dinov2_compare", {"model__tuned_blocks": 2}),
+        ("dinov2_triplet", {"model__frozen": False, "augment__mirror": True}),
     ],
 )
 def test_two_classes_of_three_give_a_verdict_and_a_run_that_predicts(tmp_path, tiny_dinov2, preset, settings):

@@ -75,7 +75,7 @@ def test_names_are_read_as_words_and_need_a_text_tower_with_its_tokenizer(joined
     assert encoder_of(tmp_path).embed_names(["cat"]) is None
 
 
-@pytest.mark.parametrize("model", [{"tuned_blocks": 1}, {"frozen": False}])
+@pytest.mark.parametrize("model", [{"tuned_blocks": 1}, pytest.param({"frozen": False}, marks=pytest.mark.slow)])
 def test_tuning_starts_from_the_checkpoints_and_leaves_the_untrained_blocks(joined, model):
     plain, encoder = encoder_of(joined), encoder_of(joined, **model)
     inputs, untrained = inputs_of(encoder), np.asarray(inputs_of(plain))

@@ -134,7 +134,7 @@ def _embedding(
     kernel, grid = patches["weight"], math.isqrt(len(positions))
     width, patch = len(kernel), kernel.shape[-1]
     bias = patches["bias"] if "bias" in patches else np.zeros(width, np.float32)
-    params = {
+    params: Params = {
         "patches": {"kernel": kernel.transpose(2, 3, 1, 0).reshape(3 * patch**2, width), "bias": bias},
         "positions": positions.reshape(grid, grid, width),
     }

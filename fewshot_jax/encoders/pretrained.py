@@ -16,7 +16,7 @@ from fewshot_jax.config.parts import setting
 from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.data.cache import digest
 from fewshot_jax.encoders import hub
-from fewshot_jax.encoders.base import Backbone, Block, Encoder, Features, Images, Variables
+from fewshot_jax.encoders.base import Backbone, Block, Encoder, Features, Images, Variables, infer
 from fewshot_jax.encoders.checkpoints import Checkpoint, load_checkpoint
 from fewshot_jax.encoders.frozen_pass import VERSION, frozen_pass, inner_layers, on_one_scale
 from fewshot_jax.encoders.texts import embed_class_names
@@ -185,9 +185,9 @@ class PretrainedEncoder(Encoder):
                 tokens = inputs[:, start : start + math.prod(shape)].reshape(inputs.shape[0], *shape)
                 start += math.prod(shape)
             else:
-                tokens = tower.apply(tuned, _in_colour(inputs), method="tokens")
+                tokens = infer(tower, tuned, _in_colour(inputs), method="tokens")
             tuned, tokens = jax.tree.map(lambda array: array.astype(self.dtype), (tuned, tokens))
-            summaries.append(tower.apply(tuned, tokens, done, method="finish")[0])
+            summaries.append(infer(tower, tuned, tokens, done, method="finish")[0])
         return jnp.concatenate(on_one_scale(summaries), 1)
 
 

@@ -69,7 +69,7 @@ class Attention(nn.Module):
         The query goes back through the keys' weights, and the tokens are mixed before the values' weights. The
         keys' bias moves all scores alike, so the softmax drops it.
         """
-        key, value = self.get_variable("params", "key"), self.get_variable("params", "value")
+        key, value = self.variables["params"]["key"], self.variables["params"]["value"]
         by_head = tokens.shape[-1], self.heads, -1
         weights = nn.softmax(jnp.einsum("bhc,whc->bhw", query[:, :, 0], key["kernel"].reshape(by_head)) @ tokens.mT)
         attended = jnp.einsum("bhw,whc->bhc", weights @ tokens, value["kernel"].reshape(by_head))

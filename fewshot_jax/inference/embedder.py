@@ -70,7 +70,7 @@ class Embedder:
         self.backbone = encoder.backbone()
         self.frozen = CachedBackbone(self.backbone, self.data) if self.backbone else None
         # Without a backbone it runs the pretrained weights itself, which would be compiled in as constants.
-        self._untrained = jax.jit(encoder.untrained) if self.backbone else encoder.untrained
+        self._untrained: Callable[[Any], Any] = jax.jit(encoder.untrained) if self.backbone else encoder.untrained
 
     def __reduce__(self) -> tuple[type[Self], tuple[StoredModel, int, str | None]]:
         """It is pickled as its arguments, without the compiled functions and the pretrained weights."""

@@ -64,7 +64,7 @@ def _with_smaller_episodes(config: Config, examples: ImageSet) -> Config:
     if (fewest := int(examples.counts.min())) < FOLDS:
         raise UserError(
             f"Training needs at least {FOLDS} different images of each class, and"
-            f" '{examples.names[examples.counts.argmin()]}' has {fewest}. The untrained classifier needs only one."
+            f" '{examples.names[int(examples.counts.argmin())]}' has {fewest}. The untrained classifier needs only one."
         )
     # The folds have the episodes of the run itself, so that the verdict is on the same recipe.
     asked, images = config.training_episode, kept_in_every_fold(fewest)
