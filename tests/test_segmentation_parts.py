@@ -53,6 +53,12 @@ def test_labels_are_drawn_in_their_window_with_no_gap_between_them():
     assert drawn.tolist() == [[0] * 8, [0, 0, 1, 1, 2, 0, 0, 0]]
 
 
+def test_a_huge_mask_is_drawn_in_strips_that_meet():
+    levels = as_levels(np.random.default_rng(0).random((9, 7)))
+    whole = np.asarray(levels.resize((1500, 3000), Image.Resampling.BILINEAR)) > 127
+    assert (Outline((levels,)).draw((1500, 3000)) != whole).mean() < 1e-4
+
+
 def test_detail_puts_edges_where_the_large_photo_has_them():
     rows, columns = np.indices((320, 320))
     star = np.hypot(rows - 160, columns - 160) < 100 + 12 * np.sin(30 * np.arctan2(rows - 160, columns - 160))

@@ -18,6 +18,7 @@ Example = tuple[ImageLike, ImageLike | Box]
 Drawn = UInt8[np.ndarray, "height width"]  # 0 on the ground, and otherwise a label's place in the legend, from 1.
 
 MOST_LABELS, MOST_EXAMPLES = 32, 100
+_EXAMPLE_PIXELS = 600_000
 _WHITES = {255, 65535}
 
 
@@ -47,6 +48,16 @@ class Legend(NamedTuple):
         return image
 
 
+def as_pairs(examples: Iterable[Example]) -> list[Example]:
+    """The examples as a list, none of them read yet."""
+    pairs = list(examples)
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise UserError("Give the examples as a list of pairs, even for one: [(photo, mask)].")
+    if len(pairs) > MOST_EXAMPLES:
+        raise UserError(f"The limit is {MOST_EXAMPLES} examples, not {len(pairs):,}. To use them all, train on them.")
+    return pairs
+
+
 def read_examples(examples: Iterable[Example]) -> tuple[list[tuple[Image.Image, Labels]], Legend]:
     """Reads and checks the examples.
 
@@ -61,11 +72,7 @@ def read_examples(examples: Iterable[Example]) -> tuple[list[tuple[Image.Image, 
         >>> labels.tolist()
         [[0, 1, 1, 0], [0, 0, 0, 0]]
     """
-    pairs = list(examples)
-    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
-        raise UserError("Give the examples as a list of pairs, even for one: [(photo, mask)].")
-    if len(pairs) > MOST_EXAMPLES:
-        raise UserError(f"The limit is {MOST_EXAMPLES} examples, not {len(pairs):,}. To use them all, train on them.")
+    pairs = as_pairs(examples)
     if not pairs:
         return [], Legend()
     photos, masks = zip(*(_read(number, *pair) for number, pair in enumerate(pairs, 1)), strict=True)
@@ -95,7 +102,7 @@ def _read(number: int, source: ImageLike, given: Any) -> tuple[Image.Image, Labe
         return describe(item) if isinstance(item, str | os.PathLike) else f"{noun} of example {number}"
 
     with opened(source, name=called(source, "The photo")) as picture:
-        size, photo = picture.size, working_copy(picture)
+        size, photo = picture.size, working_copy(picture, _EXAMPLE_PIXELS)
     if not isinstance(given, str | os.PathLike | Image.Image):
         given = as_array(given)
         if given.shape == (4,) and given.dtype.kind in "iuf":

@@ -4,7 +4,7 @@ import collections
 import heapq
 import os
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from PIL import Image
 from fewshot_jax.data.folder import image_files
 from fewshot_jax.errors import UserError
 from fewshot_jax.files import expand_path
-from fewshot_jax.inference.given_masks import Example
+from fewshot_jax.inference.given_masks import Example, as_pairs
 from fewshot_jax.inference.segmenter import CoSegmenter, OnError, Segmentation
 from fewshot_jax.plots.sheet import MOST_CELLS, Cell, save_sheet, thumbnail
 from fewshot_jax.segmentation.masks import overlay
@@ -61,7 +61,7 @@ def segment_folder(
     out: str | Path,
     model: str | Path = "coseg",
     cutouts: bool = False,
-    examples: Sequence[Example] = (),
+    examples: Iterable[Example] = (),
     overwrite: bool = False,
     on_mask: Callable[[MaskFile], object] | None = None,
     on_error: OnError = None,
@@ -89,6 +89,7 @@ def segment_folder(
     folder, out = expand_path(folder), expand_path(out)
     if out.resolve() == folder.resolve():
         raise UserError("--out must not be the photos' own folder.")
+    examples = as_pairs(examples)
     given = [[expand_path(part) if isinstance(part, str | os.PathLike) else None for part in pair] for pair in examples]
     photos = _photos(folder, out, {pair[-1].resolve() for pair in given if pair[-1]})
     names = mask_names([photo.relative_to(folder) for photo in photos])
@@ -107,7 +108,8 @@ def segment_folder(
             reserve(result.size[0] * result.size[1])
             save(out / name, "mask", result.legend.as_image(result.outline.draw(result.size)))
             if cutouts:
-                save(out / CUTOUTS / name, "cutout", result.cutout())
+                with result.opened_cutout() as cutout:
+                    save(out / CUTOUTS / name, "cutout", cutout)
         return MaskFile(photo, out / name, result.found, result.confidence, result.subject), _cell(photo, result)
 
     masks, doubtful = {}, list[tuple[float, Path, Cell]]()

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -75,9 +76,16 @@ class Segmentation:
 
     def cutout(self) -> Image.Image:
         """The object on a transparent ground."""
-        cut = read_image(self.source).convert("RGBA")
-        cut.putalpha(Image.fromarray(self.outline.draw(self.size) > 0))
-        return cut
+        with self.opened_cutout() as cut:
+            return cut
+
+    @contextmanager
+    def opened_cutout(self) -> Iterator[Image.Image]:
+        """`cutout` for threads: until the block ends, others wait if their photos would fill the memory."""
+        with opened(self.source) as picture:
+            cut = picture if picture.mode == "RGB" else picture.convert("RGB")
+            cut.putalpha(Image.fromarray(self.outline.draw(self.size) > 0))
+            yield cut
 
 
 class CoSegmenter:

@@ -22,7 +22,7 @@ class Outline(NamedTuple):
     """Masks as smooth levels within a window, from which they can be drawn at any size.
 
     Attributes:
-        levels: for each label, a grey picture of the window: its probability, from 0 to 255. None, if all are absent.
+        levels: for each label, a grey picture of the window: its probability, from 0 to 255. Empty, if all are absent.
         window: where in the photo they lie.
     """
 
@@ -35,22 +35,25 @@ class Outline(NamedTuple):
         if not self.levels:
             return drawn
         left, top, right, bottom = self.window.box(size)
-
-        def enlarged(levels: Image.Image) -> np.ndarray:
-            return np.asarray(levels.resize((right - left, bottom - top), Image.Resampling.BILINEAR))
-
-        inside, best = drawn[top:bottom, left:right], np.zeros((1, 1), np.uint8)
         # Where two labels meet, neither need be likelier than not.
-        inside[:] = enlarged(Image.fromarray(np.sum(self.levels, 0).clip(0, 255).astype(np.uint8))) > 127
-        for number, levels in enumerate(map(enlarged, self.levels if len(self.levels) > 1 else ()), 1):
-            inside[(levels > best) & (inside > 0)] = number
-            best = np.maximum(best, levels)
+        union = Image.fromarray(np.sum(self.levels, 0).clip(0, 255).astype(np.uint8))
+        rows, scale = max(_WORKING_PIXELS // (right - left), 1), union.height / (bottom - top)
+        for start in range(0, bottom - top, rows):  # In strips, so that a huge mask is held only once.
+            strip = drawn[top:bottom, left:right][start : start + rows]
+            box = 0, start * scale, union.width, min((start + len(strip)) * scale, union.height)
+            enlarged = (
+                np.asarray(each.resize((right - left, len(strip)), Image.Resampling.BILINEAR, box))
+                for each in (union, *self.levels)
+            )
+            strip[:] = next(enlarged) > 127
+            if len(self.levels) > 1:
+                strip *= 1 + np.argmax(list(enlarged), 0).astype(np.uint8)
         return drawn
 
 
-def working_copy(photo: Image.Image) -> Image.Image:
+def working_copy(photo: Image.Image, most_pixels: int = _WORKING_PIXELS) -> Image.Image:
     """The photo in colour, and no larger than its edges are worth following."""
-    return photo.reduce(math.ceil((photo.width * photo.height / _WORKING_PIXELS) ** 0.5)).convert("RGB")
+    return photo.reduce(math.ceil((photo.width * photo.height / most_pixels) ** 0.5)).convert("RGB")
 
 
 def as_levels(probabilities: Array | np.ndarray) -> Image.Image:
