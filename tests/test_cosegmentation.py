@@ -88,6 +88,15 @@ def test_linked_folders_are_read_and_images_per_class_limits_training_alone(tmp_
     assert (splits.train.counts.tolist(), splits.test.counts.tolist()) == ([2] * 4, [3] * 4)
 
 
+def test_a_photo_in_both_a_training_and_a_test_group_is_refused(tmp_path):
+    config = small_config(write_groups(tmp_path / "data"))
+    splits = load_groups(config.data, 4)
+    trained_on, tested = (tmp_path / "data/images" / each.groups[0] / "0.JPG" for each in (splits.train, splits.test))
+    shutil.copy(trained_on, tested)
+    with pytest.raises(UserError, match="trained on 1 of the images"):
+        train(config, tmp_path / "run")
+
+
 def test_mask_scores_are_those_of_their_definitions():
     predicted, truth = np.array([[1, 1, 1, 0, 0]], bool), np.array([[0, 0, 1, 1, 0]], bool)
     assert mask_scores(predicted, truth) == {"jaccard": 1 / 4, "precision": 1 / 3, "pixel_accuracy": 2 / 5}

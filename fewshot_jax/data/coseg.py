@@ -12,8 +12,9 @@ from PIL import Image
 
 from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.console import track
-from fewshot_jax.data.cache import Classes, cached_image_set, stamp
+from fewshot_jax.data.cache import Classes, StoredClass, cached_image_set, stamp
 from fewshot_jax.data.downloads import files_of, obtain, read_archive
+from fewshot_jax.data.identity import image_identity
 from fewshot_jax.data.image_set import ImageSet, Splits, shuffled_order, split_by_share, split_classes
 from fewshot_jax.data.images import SUFFIXES, read_image, to_pixels
 from fewshot_jax.data.masks import LabelMask, read_mask
@@ -94,9 +95,12 @@ def load_groups(config: DataConfig, ways: int) -> Splits:
         return np.dstack([to_pixels(image, config.size, 3), np.asarray(coverage)])
 
     def decode() -> Classes:
-        return ((name, map(with_mask, group)) for name, group in track(groups.items(), len(groups), "Reading groups"))
+        for name, group in track(groups.items(), len(groups), "Reading groups"):
+            # By these a test refuses a photo that training saw in another group.
+            identities = [image_identity(io.BytesIO(members[each.image]), f"{location / each.image}") for each in group]
+            yield StoredClass(name, map(with_mask, group), identities)
 
-    images = cached_image_set([location, config.size, "label masks"], stamp(files_of(location)), decode)
+    images = cached_image_set([location, config.size, "masked groups"], stamp(files_of(location)), decode)
     photo_files, mask_files = ([members[path] for path in paths] for paths in zip(*photos, strict=True))
     everything = MaskedSet(**vars(images), photo_files=photo_files, mask_files=mask_files)
     splits = _split(everything, config, ways)
