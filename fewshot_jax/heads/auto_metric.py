@@ -6,7 +6,7 @@ aᵀ λ(S + λI)⁻¹ b, kept as aᵀb - (aᵀN)(bᵀN) for a matrix N with no m
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -35,7 +35,7 @@ MISFILED_SHARE = 0.01  # A likelihood allows for so many wrong labels, so that a
 _USUAL_PAIR_COSINE = 0.3
 _LARGEST_MATRIX = 2**25  # Of the scatter. Features too wide for it take their scatter from some of the examples.
 _RANK_STEP = 64
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE = 1024
 _TINY = 1e-9
 
 _Pair = tuple[np.ndarray, np.ndarray]
@@ -92,22 +92,37 @@ def _fit(
         )
         root = residuals(accompanied)
     else:  # A square root of the scatter stands in for the residuals.
-        scatter = np.zeros((width, width))
-        for rows in _chunks(len(labels)):
-            part = residuals(rows).astype(np.float32)
-            scatter += part.T @ part
-        root = linalg.cholesky(scatter + (1e-6 * scatter.trace() + _TINY) / np.sqrt(width) * np.eye(width))
+        root = _scatter_root((residuals(rows) for rows in _chunks(len(labels))), width)
     freedom = np.clip(len(accompanied) - len(np.unique(labels[accompanied])), 1, width)
     ridge = shrinkage * squared_norms(root).sum() / freedom + 1e-6
-    factor = np.linalg.cholesky(root @ root.T + ridge * np.eye(len(root)))
-    nuisance = linalg.solve_triangular(factor, root, lower=True) if len(root) else root
-    # Rows of zeros change nothing, and spare a compilation for each number of examples.
-    nuisance = np.pad(nuisance, ((0, _RANK_STEP - len(nuisance) % _RANK_STEP), (0, 0)))
+    nuisance = _nuisance(root, ridge)
 
     centre = means.sum(0) / max(np.count_nonzero(counts), 1)
-    means = (means - centre) * (counts > 0)[:, None]
+    means -= centre
+    means[counts == 0] = 0
+    means = means.astype(np.float32)
     floats = (scales, centre, nuisance, ridge, counts, means, means @ nuisance.T)
     return Metric(*(np.asarray(each, np.float32) for each in floats))
+
+
+def _scatter_root(residuals: Iterable[np.ndarray], width: int) -> Float[np.ndarray, "width width"]:
+    scatter = np.zeros((width, width))
+    for part in residuals:
+        single = part.astype(np.float32)
+        scatter += single.T @ single
+    scatter[np.diag_indices(width)] += (1e-6 * scatter.trace() + _TINY) / np.sqrt(width)  # Past any rounding.
+    return linalg.cholesky(scatter.T, overwrite_a=True)
+
+
+def _nuisance(root: Float[np.ndarray, "rows width"], ridge: float) -> Float[np.ndarray, "rank width"]:
+    """By Woodbury's identity. Rows of zeros change nothing, and spare a compilation for each number of examples."""
+    nuisance = np.zeros((len(root) + _RANK_STEP - len(root) % _RANK_STEP, root.shape[1]), np.float32)
+    if len(root):
+        gram = root @ root.T
+        gram[np.diag_indices(len(gram))] += ridge
+        factor = linalg.cholesky(gram.T, lower=True, overwrite_a=True)
+        nuisance[: len(root)] = linalg.solve_triangular(factor, root, lower=True, overwrite_b=True)
+    return nuisance
 
 
 def cosines(
@@ -134,13 +149,14 @@ def held_out_cosines(
     Leaving one out moves its class's mean and the centre along its residual, and takes that residual from the
     scatter, so the Sherman-Morrison formula gives the new products. The blocks' weights and the ridge stay.
     """
-    metric = Metric(*(np.asarray(each, np.float64) for each in metric))
+    if metric.means.size + metric.nuisance.size <= _LARGEST_MATRIX // 2:  # Double precision, where it costs little.
+        metric = Metric(*(np.asarray(each, np.float64) for each in metric))
     points = _scaled(features, metric.scales, blocks) - (1 - offset) * metric.centre
     queries, classes = (points, points @ metric.nuisance.T), _classes(metric, offset)
     residuals = (queries[0] - classes[0][labels], queries[1] - classes[1][labels])
 
     def paired(left: _Pair, right: _Pair) -> np.ndarray:
-        return ((left[0] * right[0]).sum(1) - (left[1] * right[1]).sum(1))[:, None]
+        return (np.vecdot(left[0], right[0]) - np.vecdot(left[1], right[1]))[:, None]
 
     def to_classes(left: _Pair) -> np.ndarray:
         return left[0] @ classes[0].T - left[1] @ classes[1].T
