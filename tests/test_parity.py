@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from fewshot_jax.config.schema import ModelConfig
-from fewshot_jax.encoders.checkpoints import load_backbone
 from fewshot_jax.layers import plain_forms
 from fewshot_jax.losses import compare_loss, mine_triplets, triplet_loss
 from fewshot_jax.models import CompareNetwork
@@ -115,28 +114,3 @@ def test_the_triplet_loss_agrees_with_pytorch_metric_learning(torch):
     embeddings, labels = torch.randn(40, 8), torch.arange(40) % 7
     actual = triplet_loss(mine_triplets(embeddings.numpy(), labels.numpy()), 0.2)
     assert actual == pytest.approx(every_triplet_loss()(embeddings, labels).item(), rel=1e-5)
-
-
-def assert_same_features(torch, name, theirs, size):
-    pixels, backbone = np.random.default_rng(0).integers(0, 256, (2, size, size, 3), np.uint8), load_backbone(name)
-    normal = (pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-    with torch.no_grad():
-        expected = theirs.eval()(torch.tensor(normal).float().permute(0, 3, 1, 2)).last_hidden_state.numpy()
-    apply = jax.jit(backbone.module.apply, static_argnums=2)
-    for class_token_only, wanted in ((False, expected), (True, expected[:, :1])):
-        actual, _ = apply(backbone.variables, pixels, class_token_only)
-        assert np.abs(actual - wanted).max() < 1e-3 * wanted.std()
-
-
-@pytest.mark.parametrize("size", [224, 98])
-def test_dinov2_agrees_with_transformers(torch, size):
-    transformers = pytest.importorskip("transformers", reason="needs transformers")
-    assert_same_features(torch, "dinov2-small", transformers.Dinov2Model.from_pretrained("facebook/dinov2-small"), size)
-
-
-def test_the_giant_models_gated_layers_agree_with_transformers(torch, tmp_path):
-    transformers = pytest.importorskip("transformers", reason="needs transformers")
-    sizes = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 70, "patch_size": 14}
-    theirs = transformers.Dinov2Model(transformers.Dinov2Config(**sizes, use_swiglu_ffn=True, initializer_range=0.3))
-    theirs.save_pretrained(tmp_path)
-    assert_same_features(torch, str(tmp_path), theirs, 56)

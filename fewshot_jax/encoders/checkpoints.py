@@ -68,9 +68,6 @@ def load_checkpoint(name: str) -> Checkpoint:
     return _read(source, files, stamp([required_file(source, CONFIG_FILE), *files]))
 
 
-load_backbone = load_checkpoint
-
-
 def load_text_tower(source: Source) -> tuple[TextTower, Variables, Tensors]:
     """The tower and its weights, which are not kept, and the tensors among which its `TOKEN_TABLE` lies unread."""
     family, config = _family(source)

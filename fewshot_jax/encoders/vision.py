@@ -93,14 +93,6 @@ class VisionTower(nn.Module):
         self.pool = None if self.embedding.leading else AttentionPool(self.layout)
         self.project = nn.Dense(self.projection, use_bias=False) if self.projection else None
 
-    def __call__(self, pixels: Pixels, class_token_only: bool = False) -> tuple[Tokens, Array]:
-        view = self.describe(pixels)
-        patches = view.patches.reshape(pixels.shape[0], -1, self.layout.width)
-        tokens = view.summary[:, None] if class_token_only else jnp.concatenate([view.summary[:, None], patches], 1)
-        if class_token_only:
-            tokens = self.finish(self.embedding(pixels))[0][:, None]
-        return tokens, view.attention.reshape(*view.attention.shape[:2], -1)
-
     def describe(self, pixels: Pixels, layers: Sequence[int] = ()) -> View:
         """The summary and the patches, and the patches after each block in `layers`, which count from 1."""
         states, weights = self._run(self.embedding(pixels), 0, first_token_only=False)
