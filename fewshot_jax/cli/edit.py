@@ -20,11 +20,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = command.new_parser("edit", __doc__)
     add, path = parser.add_argument, command.user_path
     add("classifier", type=path, metavar="FILE", help="a saved classifier")
-    several, pairs = {"nargs": "+", "action": "extend"}, {"nargs": 2, "action": "append"}
-    add("--remove", **several, default=[], metavar="EXAMPLE", help="forget examples")
-    add("--remove-class", **several, default=[], metavar="CLASS", help="forget classes with their examples")
-    add("--relabel", **pairs, default=[], metavar=("EXAMPLE", "CLASS"), help="move an example to another class")
-    add("--rename", **pairs, default=[], metavar=("OLD", "NEW"), help="rename a class, or merge it into another")
+    add_several = functools.partial(add, nargs="+", action="extend", default=[])
+    add_pairs = functools.partial(add, nargs=2, action="append", default=[])
+    add_several("--remove", metavar="EXAMPLE", help="forget examples")
+    add_several("--remove-class", metavar="CLASS", help="forget classes with their examples")
+    add_pairs("--relabel", metavar=("EXAMPLE", "CLASS"), help="move an example to another class")
+    add_pairs("--rename", metavar=("OLD", "NEW"), help="rename a class, or merge it into another")
     add("--save", type=path, metavar="FILE", help="write the result here, and leave the original as it is")
     add("--model", help="where the classifier's pretrained weights are, if they have moved")
     plugins.add_option(parser)
@@ -56,7 +57,7 @@ def _edit(arguments: argparse.Namespace) -> None:
         if arguments.remove or arguments.remove_class:
             classifier.remove([_example(text) for text in arguments.remove], own_labels(arguments.remove_class))
         if arguments.rename:
-            classifier.relabel(classes=dict(map(own_labels, arguments.rename)))
+            classifier.relabel(classes={own_labels([old])[0]: own_labels([new])[0] for old, new in arguments.rename})
         classifier.save(target, overwrite=arguments.overwrite)
     console.print(f"{target} has {len(classifier.labels_):,} examples of {len(classifier.classes_):,} classes.")
     console.print(str(classifier.estimate()))

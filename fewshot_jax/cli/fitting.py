@@ -1,6 +1,7 @@
 """What `predict`, `check`, `suggest` and `edit` share: from their options to a fitted classifier."""
 
 import argparse
+from collections.abc import Hashable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -84,7 +85,7 @@ def check_sources(arguments: argparse.Namespace) -> None:
         raise UserError("A saved classifier has its own size: leave out --size.")
 
 
-def own_labels(classifier: "FewShotClassifier", names: list[str]) -> list[object]:
+def own_labels(classifier: "FewShotClassifier", names: list[str]) -> list[Hashable]:
     """A folder or an option can only name a label, which in a classifier saved from Python may be a number."""
     labels = {str(label): label for label in classifier.classes_.tolist()}
     return [labels.get(name, name) for name in names]

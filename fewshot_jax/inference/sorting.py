@@ -61,11 +61,11 @@ def sort_photos(
         >>> [copy.parent.name for copy in sort_photos(tempfile.mkdtemp(), classifier, photos, unsure_below=0)]
         ['slope', 'dot']
     """
-    folder, photos = expand_path(folder), image_list(photos)
-    if not all(isinstance(photo, str | os.PathLike) for photo in photos):
+    folder, given = expand_path(folder), image_list(photos)
+    files = [expand_path(photo) for photo in given if isinstance(photo, str | os.PathLike)]
+    if len(files) < len(given):
         raise UserError("Only files can be sorted: give paths, not arrays or PIL images.")
     check_sort_folder(folder, unsure_below)
-    files = [expand_path(photo) for photo in photos]
     predictions = classifier.classify(files) if predictions is None else predictions
     names = folder_names(classifier.classes_.tolist())
     places = [

@@ -25,7 +25,7 @@ _SCORE_TOLERANCE = 0.02
 
 
 def convert(
-    embed: Callable[[Array], Any], decide: Callable[[Any], Any], data: DataConfig, metadata: dict[str, str], int8: bool
+    embed: Callable[[Any], Any], decide: Callable[[Any], Any], data: DataConfig, metadata: dict[str, str], int8: bool
 ) -> bytes:
     """The file's content. Only the encoder's weights become `int8`: a head's are few, and sensitive."""
 

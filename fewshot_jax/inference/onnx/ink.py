@@ -1,5 +1,8 @@
 """`data.drawings` in JAX, step for step, without the sorting and solving that ONNX lacks."""
 
+from collections.abc import Callable
+from typing import cast
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +20,8 @@ from fewshot_jax.inference.onnx.resizing import (
     to_grey,
     to_levels,
 )
+
+_is_ink = cast(Callable[[Array], Array], is_ink)  # It works on JAX's arrays as on NumPy's.
 
 
 def crop_to_ink(planes: Planes, size: int) -> Planes:
@@ -44,7 +49,7 @@ def _ink_and_ground(planes: Planes) -> tuple[Array, Bool[Array, "1 height width"
     """Each pixel's contrast with the page, whether that makes it ink, and the colour of the rest."""
     grey = to_grey(planes)
     contrast = jnp.abs(grey - _median(grey, jnp.ones_like(grey)))
-    inked = is_ink(contrast)
+    inked = _is_ink(contrast)
     return contrast, inked, _median(planes, jnp.where(inked, 0.0, 1.0))
 
 
@@ -77,7 +82,7 @@ def _evenly_lit(planes: Planes) -> Planes:
     samples = (samples - (middle[0] + middle[1]) / 2).ravel()
     terms, surface = jnp.kron(powers(LIGHT_SAMPLES), powers(LIGHT_SAMPLES)), jnp.zeros(9)
     for _ in range(2):
-        surface = _least_squares(terms, samples, ~is_ink(jnp.abs(samples - terms @ surface)))
+        surface = _least_squares(terms, samples, ~_is_ink(jnp.abs(samples - terms @ surface)))
     down, across = map(powers, planes.shape[1:])
     return to_levels(planes - (down @ surface.reshape(3, 3) @ across.T)[None])
 

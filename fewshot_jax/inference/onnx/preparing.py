@@ -1,7 +1,6 @@
 """`data.images.read_pixels` in JAX: from an upright RGB picture to the square that an encoder reads."""
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, UInt8
 
 from fewshot_jax.config.schema import DataConfig
@@ -16,7 +15,7 @@ def prepare(picture: UInt8[Array, "height width 3"], data: DataConfig) -> UInt8[
     if data.crop_to_ink:
         square = colours(crop_to_ink(planes, data.size))
     else:
-        ground = colours(np.reshape(NEUTRAL, (3, 1, 1)).astype(np.float32)) if data.pad else None
+        ground = colours(jnp.array(NEUTRAL, jnp.float32).reshape(3, 1, 1)) if data.pad else None
         square = to_square(colours(planes), data.size, ground, REDUCING_GAP)
         if data.strokes:
             square = without_halo(square, colours(planes))

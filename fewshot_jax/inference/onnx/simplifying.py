@@ -36,7 +36,7 @@ def simplified(function: Callable[..., Any], int8: bool = False) -> Callable[...
     return restated
 
 
-def _replay(program: core.Jaxpr, constants: Sequence[Any], inputs: Sequence[Any], int8: bool) -> list[Any]:
+def _replay(program: Any, constants: Sequence[Any], inputs: Sequence[Any], int8: bool) -> list[Any]:
     values = dict(zip([*program.constvars, *program.invars], [*constants, *inputs], strict=True))
 
     def read(variable: Any) -> Any:
@@ -48,9 +48,10 @@ def _replay(program: core.Jaxpr, constants: Sequence[Any], inputs: Sequence[Any]
             inner = step.params[_CALLS[name]]
             results = _replay(getattr(inner, "jaxpr", inner), getattr(inner, "consts", ()), operands, int8)
         elif name == "dot_general":
-            results = [_product(*operands, step.params["dimension_numbers"], int8).astype(step.outvars[0].aval.dtype)]
+            product = _product(operands[0], operands[1], step.params["dimension_numbers"], int8)
+            results = [product.astype(step.outvars[0].aval.dtype)]
         elif name == "conv_general_dilated":
-            results = [_convolution(*operands, step.params, int8)]
+            results = [_convolution(operands[0], operands[1], step.params, int8)]
         elif name in _POOLINGS:
             results = [_pooling(operands[0], *_POOLINGS[name], step.params)]
         else:
