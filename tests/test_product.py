@@ -72,7 +72,7 @@ def test_the_wheel_trains_and_predicts_outside_the_checkout(tmp_path):
 
 def test_the_notebooks_share_the_install_cell_that_is_tested_under_colabs_packages():
     notebooks = [json.loads(path.read_bytes())["cells"] for path in ROOT.glob("notebooks/*.ipynb")]
-    cells = [text for each in notebooks for cell in each if '"pip"' in (text := "".join(cell["source"]))]
+    cells = [text for each in notebooks for cell in each if "SOURCE.startswith" in (text := "".join(cell["source"]))]
     assert len(cells) == len(notebooks) and len(set(cells)) == 1
 
 
