@@ -23,7 +23,7 @@ from fewshot_jax.segmentation.groups import Group
 from fewshot_jax.segmentation.matching import Marked
 from fewshot_jax.segmentation.network import build_cosegnet
 from fewshot_jax.segmentation.pipeline import Pipeline
-from fewshot_jax.segmentation.windows import BOX, WHOLE
+from fewshot_jax.segmentation.windows import BOX
 from fewshot_jax.threads import map_ahead
 
 _QUICK_PHOTOS, _SHOWN_GROUPS, _MOST_PAIRS = 4, 24, 500
@@ -65,7 +65,8 @@ class MaskProtocol(Protocol):
             parts = [patches := reader.photo(masked.images[row, ..., :3])]
             if self.network.close_up:
                 parts.insert(0, reader.pack_close_up(masked.photo(row), masked.label_mask(row).coverage(), patches))
-            return np.dstack([*parts, WHOLE.view(Image.fromarray(masked.images[row, ..., 3]), len(patches), BOX)])
+            coverage = Image.fromarray(masked.images[row, ..., 3]).resize(patches.shape[:2], BOX)
+            return np.dstack([*parts, np.asarray(coverage)])
 
         stacked = stack_on_disk(track(map_ahead(packed, masked.rows), int(counts.sum()), "Computing features"))
         return dataclasses.replace(image_set, images=stacked, starts=np.cumsum(counts) - counts)
