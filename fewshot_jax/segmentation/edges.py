@@ -144,8 +144,8 @@ def _between(mask: Plane, colours: Planes) -> Planes:
     side = len(mask)
     share, weighted, mean = (blur(each, 3.5, side // 4) for each in (mask[None], mask[None] * colours, colours))
     inside, outside = (weighted + 0.01 * mean) / (share + 0.01), (1.01 * mean - weighted) / (1.01 - share)
-    contrast = sum(jnp.square(inside - outside))[None]
+    contrast = jnp.square(inside - outside).sum(0, keepdims=True)
     slopes = (inside - outside) / (contrast + 1e-3)
-    offset = sum(slopes * (inside + outside) / 2)[None]
+    offset = (slopes * (inside + outside) / 2).sum(0, keepdims=True)
     planes = blur(jnp.concatenate([slopes, offset, jnp.sqrt(contrast)]), 0.6, side)
     return jnp.stack([2 * (sum(planes[:3] * colours) - planes[3]).clip(-1.5, 1.5), 4 * planes[4]])

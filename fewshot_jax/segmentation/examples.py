@@ -36,9 +36,9 @@ class Examples:
         for label in np.unique(labels[labels > 0]):
             region = labels == label
             if is_boxes(region):
-                shares = np.float32(self._within_boxes(photo, image, region))
+                shares = self._within_boxes(photo, image, region).astype(np.float32)
             else:  # A void border could be any label's.
-                shares = np.float32(region) + np.float32(labels == VOID) / (len(self._partners) + 1)
+                shares = (region + (labels == VOID) / (len(self._partners) + 1)).astype(np.float32)
             self._partners[label - 1].append(self._pipeline.with_mask(image, _coverage(shares, grid)))
 
     def cut(self, photo: Image.Image) -> Cut:
@@ -51,7 +51,8 @@ class Examples:
 
     def _within_boxes(self, photo: Image.Image, image: Marked, boxes: np.ndarray) -> Bool[np.ndarray, "height width"]:
         """The object in the boxes: what stands out there, and looks unlike all that is outside them."""
-        inside, salient = _coverage(np.float32(boxes), round(len(image.marking.mask) ** 0.5)), image.marking.mask
+        salient = np.asarray(image.marking.mask)
+        inside = _coverage(boxes.astype(np.float32), round(len(salient) ** 0.5))
         coverage = np.minimum(inside, salient / max((salient * inside).max(), 1e-6))
         for _ in range(2):
             partner = self._pipeline.with_mask(image, coverage)
@@ -74,5 +75,5 @@ def _most_alike(image: Marked, partners: Sequence[Marked]) -> Sequence[Marked]:
     """Of many examples, those whose objects are best found in the photo, so that more of them cost no more time."""
     if len(partners) <= PARTNERS:
         return partners
-    found = (np.float32(image.image.units) @ np.stack([each.marking.pooled for each in partners], 1)).max(0)
+    found = (np.asarray(image.image.units, np.float32) @ np.stack([each.marking.pooled for each in partners], 1)).max(0)
     return [partners[index] for index in np.argsort(-found, kind="stable")[:PARTNERS]]

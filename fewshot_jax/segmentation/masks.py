@@ -36,7 +36,7 @@ class Outline(NamedTuple):
             return drawn
         left, top, right, bottom = self.window.box(size)
         # Where two labels meet, neither need be likelier than not.
-        union = Image.fromarray(np.sum(self.levels, 0).clip(0, 255).astype(np.uint8))
+        union = Image.fromarray(np.array(self.levels).sum(0).clip(0, 255).astype(np.uint8))
         rows, scale = max(_WORKING_PIXELS // (right - left), 1), union.height / (bottom - top)
         for start in range(0, bottom - top, rows):  # In strips, so that a huge mask is held only once.
             strip = drawn[top:bottom, left:right][start : start + rows]

@@ -43,7 +43,7 @@ def _view(tower: VisionTower, variables: Variables, pixels: Square) -> View:
 
 def _appearance(view: View, pixels: Square) -> Patches:
     inner = unit_length(view.layers[0])
-    colours = colour_histograms(pixels[None], len(inner)).reshape(*inner.shape[:2], COLOURS)
+    colours = colour_histograms(jnp.asarray(pixels)[None], len(inner)).reshape(*inner.shape[:2], COLOURS)
     return jnp.concatenate([(1 - _COLOUR_SHARE) ** 0.5 * inner, _COLOUR_SHARE**0.5 * colours], -1)
 
 

@@ -127,7 +127,7 @@ class Pipeline:
         """The finished masks, from each label's first one. None stands for a label that the photo does not hold."""
         held = [first for first in firsts if first]
         levels, window = self._outline(photo, image, [first.coverage for first in held])
-        drawn = [(first, each) for first, each in zip(held, levels, strict=True) if np.max(each) > 127]
+        drawn = [(first, each) for first, each in zip(held, levels, strict=True) if np.asarray(each).max() > 127]
         if not drawn:
             return Cut.empty(1)
         confidence = np.mean([_confidence(first, np.asarray(each) / np.float32(255)) for first, each in drawn])
@@ -141,6 +141,7 @@ class Pipeline:
         grid = round(len(coverages[0]) ** 0.5)
         window = window_about(np.max(coverages, 0).reshape(grid, grid)) if self._reader else WHOLE
         pixels = window.view(photo, self.size)
+        appearance: Array | np.ndarray
         if not self._reader:
             appearance = image.image.features
         elif window == WHOLE and image.image.appearance is not None:
@@ -148,7 +149,7 @@ class Pipeline:
         else:
             appearance = self._reader.close_up(pixels).reshape(grid**2, -1)
         closer = (
-            _look_closer(self.network, self._variables, each, np.float32(window), appearance, pixels)
+            _look_closer(self.network, self._variables, each, np.array(window, np.float32), appearance, pixels)
             for each in coverages
         )
         detailed = photo.crop(window.box(photo.size))
