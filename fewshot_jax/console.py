@@ -31,17 +31,18 @@ console = _PlainConsole(stderr=True, markup=False, highlight=False, emoji=False,
 
 def progress_bar(visible: bool = True) -> Progress:
     """A bar that shows only on a terminal or in a notebook, and vanishes when done."""
+    shown = visible and (console.is_terminal or console.is_jupyter)
     return Progress(
         _Description(),
         BarColumn(),
         MofNCompleteColumn(),
         TimeRemainingColumn(),
         TextColumn("left"),
-        console=console,
+        console=console if shown else Console(quiet=True),  # Rich 13 ends even a hidden bar with a blank line.
         transient=True,
         refresh_per_second=2,
         redirect_stdout=False,
-        disable=not (visible and (console.is_terminal or console.is_jupyter)),
+        disable=not shown,
     )
 
 
