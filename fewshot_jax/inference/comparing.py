@@ -67,7 +67,7 @@ def compare(models: Sequence[str | Path], overrides: Settings | None = None) -> 
         The table, which can be written as Markdown, CSV or LaTeX.
 
     Example:
-        >>> few = {"data.source": "glyphs", "data.test_classes": 5, "eval.episodes": 10}
+        >>> few = {"data.source": "glyphs", "data.test_classes": 5, "episode.ways": 5, "eval.episodes": 10}
         >>> table = compare(["omniglot"], few | {"head": ["prototype", "simpleshot"]})
         >>> [row.head for row in table.rows], table.columns
         (['prototype', 'simpleshot'], ['5-way 1-shot'])

@@ -36,8 +36,8 @@ class Study:
         overrides: the test's settings, as for `evaluate`.
 
     Example:
-        >>> study = Study("omniglot", {"data.source": "glyphs", "data.test_classes": 5, "eval.episodes": 10})
-        >>> study.predict("left", pixels=1).shape
+        >>> few = {"data.source": "glyphs", "data.test_classes": 5, "episode.ways": 5, "eval.episodes": 10}
+        >>> Study("omniglot", few).predict("left", pixels=1).shape
         (10, 25)
     """
 

@@ -49,7 +49,7 @@ def evaluate(model: str | Path, overrides: Settings | None = None) -> Result:
         The result, with the protocol that it was reached under.
 
     Example:
-        >>> few = {"data.source": "glyphs", "data.test_classes": 5, "eval.episodes": 10}
+        >>> few = {"data.source": "glyphs", "data.test_classes": 5, "episode.ways": 5, "eval.episodes": 10}
         >>> result = evaluate("omniglot", few)
         >>> result.protocol, result["accuracy"] > 0.5
         ('inductive', True)
