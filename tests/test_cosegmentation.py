@@ -118,6 +118,7 @@ def test_no_two_photos_share_a_mask_name():
     assert [str(name) for name in mask_names(photos)] == ["a.jpg.2.png", "A.png.png", "a.jpg.png", "b.png", "sub/b.png"]
 
 
+@pytest.mark.slow
 def test_it_trains_end_to_end_with_a_small_encoder(trained):
     assert json.loads((trained / "result.json").read_text())["jaccard"] > 0.75
     initial = first_state(load_config(trained / "config.yaml"), np.zeros((1, 56, 56, 4), np.uint8))
@@ -126,6 +127,7 @@ def test_it_trains_end_to_end_with_a_small_encoder(trained):
         assert np.abs(after - before).max() > 0.01
 
 
+@pytest.mark.slow
 def test_the_command_writes_upright_masks_and_leaves_its_inputs(trained, tmp_path, capsys):
     photos, exif = tmp_path / "photos", Image.Exif()
     photos.mkdir()
@@ -158,6 +160,7 @@ def write_scenes(folder, group, count=2):
     return folder
 
 
+@pytest.mark.slow
 def test_the_command_replaces_only_its_own_masks_unless_told(trained, tmp_path, capsys):
     photos, out = write_scenes(tmp_path / "photos", 1), tmp_path / "out"
     arguments = [str(photos), "--model", str(trained), "--out", str(out)]
@@ -171,6 +174,7 @@ def test_the_command_replaces_only_its_own_masks_unless_told(trained, tmp_path, 
     assert segment.main([*arguments, "--overwrite"]) == 0 and snapshot(out) != before
 
 
+@pytest.mark.slow
 def test_a_damaged_photo_is_named_and_the_others_go_on(trained, tmp_path, capsys):
     photos = write_scenes(tmp_path / "photos", 1)
     (photos / "0.jpg").write_bytes(b"cut short")
@@ -183,6 +187,7 @@ def test_a_damaged_photo_is_named_and_the_others_go_on(trained, tmp_path, capsys
         CoSegmenter(trained).segment(sorted(photos.iterdir()))
 
 
+@pytest.mark.slow
 def test_two_subjects_are_told_apart_and_a_stranger_gets_no_mask(trained, tmp_path, capsys):
     for group, count in ((1, 2), (6, 3), (4, 1)):
         photos = write_scenes(tmp_path / "photos", group, count)

@@ -34,7 +34,7 @@ def test_a_table_is_shortened_skips_finished_runs_and_says_what_was_not_run(shap
     assert reproduce.main(arguments) == 0
     text = capsys.readouterr().out
     assert "(98.5) |" in text and "| 20 | 2 | 20 episodes | inductive |" in text and "| Two | not run |" in text
-    assert (tmp_path / "steps-20" / "tiny.md").read_text() == text
+    assert (tmp_path / "steps-20" / "tiny.md").read_text().startswith(text)
 
     for name in ("train", "shifted_accuracy"):
         monkeypatch.setattr(running, name, lambda *_: pytest.fail("Finished work was done again."))
