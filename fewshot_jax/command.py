@@ -17,7 +17,9 @@ from fewshot_jax.errors import Interrupted, TrainingError, UserError, printable
 from fewshot_jax.files import cache_folder, expand_path, trim_folder
 
 _MOST_COMPILED_BYTES = 2**30
-_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory|std::bad_alloc|Number of elements in shape .* is too large")
+_OUT_OF_MEMORY = re.compile(
+    "RESOURCE_EXHAUSTED|Out of memory|std::bad_alloc|Number of elements in shape .* is too large"
+)
 _DAMAGED_PROGRAM = re.compile(r"Error reading persistent compilation cache entry for '(.+?)'")
 
 

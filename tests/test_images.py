@@ -59,7 +59,9 @@ def test_arrays_run_to_1_or_to_255(array):
     np.testing.assert_array_equal(read_image(array), COLOUR)
 
 
-@pytest.mark.parametrize(("array", "message"), [(COLOUR / 128 - 1, "its values run"), (np.zeros((8, 8, 8)), "its shape")])
+@pytest.mark.parametrize(
+    ("array", "message"), [(COLOUR / 128 - 1, "its values run"), (np.zeros((8, 8, 8)), "its shape")]
+)
 def test_a_normalised_or_misshapen_array_is_refused(array, message):
     with pytest.raises(UserError, match=message):
         read_image(array)

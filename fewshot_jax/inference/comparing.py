@@ -26,8 +26,11 @@ from fewshot_jax.inference.loading import load_model
 from fewshot_jax.inference.testing import set_up_evaluation
 from fewshot_jax.storage.models import MODEL_FILE, StoredModel
 
-_SHARED = ("data.source", "data.split", "data.fold", "data.test_classes", "episode.ways", "episode.shots")
-_SHARED += ("episode.groups", "eval.")
+# What decides the test episodes.
+_SHARED = (
+    *("data.source", "data.split", "data.fold", "data.test_classes"),
+    *("episode.ways", "episode.shots", "episode.groups", "eval."),
+)
 
 
 class _Test(NamedTuple):
@@ -87,7 +90,7 @@ def compare(models: Sequence[str | Path], overrides: Settings | None = None) -> 
             measured.append(_measure(row))
         scores.append([_score(seeds, measured[0]) for seeds in measured])
 
-    def row(index: int) -> Row:
+    def table_row(index: int) -> Row:
         name, _, runs = rows[index]
         networks = [column[index][0].protocol.network for column in tests]
         protocols = dict.fromkeys("transductive" if each.transductive else "inductive" for each in networks)
@@ -97,7 +100,7 @@ def compare(models: Sequence[str | Path], overrides: Settings | None = None) -> 
     titles = [_title(column[0][0].protocol.config, varied) for column in tests]
     first = tests[0][0][0].protocol.config
     about = f"{first.data.source}, {first.eval.split} part, {first.eval.episodes:,} episodes"
-    return Comparison(titles, [row(index) for index in range(len(rows))], about)
+    return Comparison(titles, [table_row(index) for index in range(len(rows))], about)
 
 
 def _by_recipe(models: Sequence[str | Path]) -> dict[str, list[str]]:

@@ -124,7 +124,7 @@ def _both_papers_table() -> Table:
         "Adaptive margin": ("adaptive", {}),
     }
     rows = {
-        label: [Cell([Run(f"both_papers_{name}", "adaptive_rcn_omniglot", small | overrides)])]
+        label: [Cell([Run(f"both_papers_{name}", "adaptive_rcn_omniglot", {**small, **overrides})])]
         for label, (name, overrides) in terms.items()
     }
     return Table("RCN with a triplet term", ["5-way 1-shot"], rows, 3, _each_against_the_last(list(rows)))
