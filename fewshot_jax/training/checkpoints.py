@@ -23,6 +23,12 @@ class NoCheckpointOpensError(UserError):
     """There are checkpoints, and none can be restored."""
 
 
+class _Manager(ocp.CheckpointManager):
+    def reached_preemption(self, step: int) -> bool:
+        """The loop answers signals itself, with JAX's preemption service off. Orbax 0.11 raises if it asks that."""
+        return False
+
+
 class Checkpoints:
     """Only the first host uses this, on host arrays, so a run resumes on any number of devices."""
 
@@ -37,7 +43,7 @@ class Checkpoints:
             enable_async_checkpointing=False,
             multiprocessing_options=ocp.options.MultiprocessingOptions(active_processes={0}),
         )
-        self._manager = ocp.CheckpointManager(self._folder, options=options)
+        self._manager = _Manager(self._folder, options=options)
 
     def save(self, state: TrainState, seconds: float) -> None:
         """Adds a checkpoint, and removes the oldest beyond the last three."""
