@@ -1,79 +1,102 @@
-"""From files to labels, beside transformers on PyTorch. Needs photos/caltech50.zip under $FEWSHOT_JAX_DATA."""
+"""From files to labels, beside ONNX Runtime in float32 and int8. Needs photos/ under $FEWSHOT_JAX_DATA."""
 
 import os
 import shutil
 import statistics
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
+import onnxruntime
 import torch
 import transformers
+from onnxruntime.quantization import QuantType, quantize_dynamic
 from PIL import Image, ImageOps
 
 from benchmarks import common
 from fewshot_jax import FewShotClassifier
 from fewshot_jax.command import prepare_process
+from fewshot_jax.encoders.cache import LIMIT_VARIABLE
 
 Labeller = Callable[[list[Path]], object]
 
+SIZE = 224
+MEAN, DEVIATION = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
 
-def pytorch_labeller(size: int, examples: list[Path]) -> Labeller:
-    """The usual pipeline: open, turn upright, the model's own processor, and batches of 8."""
-    name, sizes = "facebook/dinov2-small", {"size": {"shortest_edge": size * 8 // 7}, "crop_size": size}
-    model, processor = (
-        transformers.AutoModel.from_pretrained(name).eval(),
-        transformers.BitImageProcessorPil.from_pretrained(name, **sizes),
-    )
 
-    @torch.inference_mode()
-    def embed(files: list[Path]) -> torch.Tensor:
-        batches = (
-            [ImageOps.exif_transpose(Image.open(f)).convert("RGB") for f in files[i : i + 8]]
-            for i in range(0, len(files), 8)
-        )
-        features = [model(**processor(batch, return_tensors="pt")).pooler_output for batch in batches]
-        return torch.nn.functional.normalize(torch.cat(features))
+def export_peers(folder: Path) -> list[Path]:
+    """DINOv2-small from transformers, as it is and with its matrix products quantized."""
+    exact, quantized = folder / "float32.onnx", folder / "int8.onnx"
+    model = transformers.AutoModel.from_pretrained("facebook/dinov2-small").eval()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(model, torch.zeros(1, 3, SIZE, SIZE), exact, input_names=["x"], dynamo=False)
+    quantize_dynamic(exact, quantized, op_types_to_quantize=["MatMul"], weight_type=QuantType.QInt8)
+    return [exact, quantized]
+
+
+def onnx_labeller(model: Path, examples: list[Path]) -> Labeller:
+    """The peer at its best: a photo on each core, and a large JPEG file decoded at a fraction of its size."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model, options)
+
+    def embed_one(file: Path) -> np.ndarray:
+        image = Image.open(file)
+        image.draft("RGB", (SIZE, SIZE))
+        pixels = np.float32(ImageOps.exif_transpose(image).convert("RGB").resize((SIZE, SIZE))) / 255
+        summary = session.run(None, {"x": ((pixels - MEAN) / DEVIATION).transpose(2, 0, 1)[None]})[1][0]
+        return summary / np.linalg.norm(summary)
+
+    def embed(files: list[Path]) -> np.ndarray:
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            return np.stack(list(pool.map(embed_one, files)))
 
     prototypes = embed(examples)
     return lambda files: (embed(files) @ prototypes.T).argmax(1)
 
 
-def compare(name: str, size: int, examples: list[Path], files: list[Path]) -> None:
-    ours = FewShotClassifier(size=size).fit(examples, range(len(examples))).predict
-    rates: dict[Labeller, list[float]] = {ours: [], pytorch_labeller(size, examples): []}
-    ours(files[:1])
-    for _ in range(3):
-        for label, measured in rates.items():
-            start = time.perf_counter()
-            label(files)
-            measured.append(len(files) / (time.perf_counter() - start))
-    our_rate, their_rate = map(statistics.median, rates.values())
-    common.print_row(name, f"{our_rate:.1f}", f"{their_rate:.1f}", f"**{our_rate / their_rate:.1f}×**")
+def rates(labellers: list[Labeller], files: list[Path]) -> list[float]:
+    """Images a second, as the median of three turns each."""
+
+    def rate(label: Labeller) -> float:
+        start = time.perf_counter()
+        label(files)
+        return len(files) / (time.perf_counter() - start)
+
+    for label in labellers:
+        label(files[:1])
+    return [statistics.median(each) for each in zip(*(map(rate, labellers) for _ in range(3)), strict=True)]
 
 
 def main() -> None:
+    os.environ[LIMIT_VARIABLE] = "0"  # Or the later turns would only read the cache.
     prepare_process()  # The allocator's settings serve both sides.
-    common.print_machine("torch", "transformers")
+    common.print_machine("onnxruntime")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         shutil.unpack_archive(Path(os.environ["FEWSHOT_JAX_DATA"], "photos", "caltech50.zip"), folder)
         files = sorted(folder.glob("*/*.jpg"))
-        examples, small = files[:200:25], files[1::26]
+        examples, small = files[:200:25], files[1::19]
         large = [folder / f"{index}.jpg" for index in range(16)]
         noise = Image.effect_noise((4000, 3000), 40).convert("RGB")  # Grain, for a camera's file size.
         for source, target in zip(small, large, strict=False):
             Image.blend(Image.open(source).convert("RGB").resize(noise.size), noise, 0.1).save(target, quality=92)
 
-        common.print_header(["Photos", "Ours, images/s", "transformers, images/s", "Ratio"])
-        compare("Caltech-101, at 224 px", 224, examples, small)
-        compare("Caltech-101, at 154 px", 154, examples, small)
-        compare("12-megapixel JPEGs, at 224 px", 224, examples, large)
+        ours = [FewShotClassifier(precision=each).fit(examples, range(len(examples))) for each in (None, "float32")]
+        labellers = [each.predict for each in ours] + [onnx_labeller(each, examples) for each in export_peers(folder)]
+        common.print_header(["Images a second", "Ours", "Ours, exact", "ONNX Runtime", "Ratio", "Its int8", "Ratio"])
+        for name, photos in (("Caltech-101", small), ("12-megapixel JPEG files", large)):
+            default, exact, *peers = rates(labellers, photos)
+            beside = [cell for peer in peers for cell in (f"{peer:.1f}", f"**{default / peer:.2f}×**")]
+            common.print_row(name, f"{default:.1f}", f"{exact:.1f}", *beside)
 
-        FewShotClassifier().fit(examples, range(len(examples))).save(folder / "saved")
-        runs = [common.run_module("fewshot_jax.predict", "--classifier", folder / "saved", large[0]) for _ in range(2)]
-        print(f"\nOne photo against a saved classifier, from the command's start: {runs[1].seconds:.1f} s.")
+        ours[0].save(folder / "saved")
+        runs = [common.run_module("fewshot_jax.predict", "--classifier", folder / "saved", each) for each in large[:3]]
+        print(f"\nOne photo against a saved classifier, from the command's start: {runs[-1].seconds:.1f} s.")
 
 
 if __name__ == "__main__":

@@ -1,18 +1,17 @@
 # R2D2, trained through ridge regression, with four convolutions, on CIFAR-FS
 #   fewshot-jax train --config r2d2_cifar_fs
-# Not run in full.
 method: r2d2
 data: {source: cifar_fs}
 episode: {ways: 5, shots: 1, queries: 15}
-augment: {mirror: true, shift: 0.1, colour: 0.3}
-model: {pooling: plain, attention: false, embedding: 256}
+augment: {mirror: true}
+model: {pooling: plain, attention: false}
 train:
-  steps: 10_000
+  steps: 3000
   episode: {ways: 16, shots: 2, queries: 4}
   optimizer: muon
   learning_rate: 6e-3
   weight_decay: 0.05
   schedule: cosine
   clip_norm: null
-  validate_every: 2000
+  validate_every: 1000
 eval: {episodes: 2000}

@@ -1,19 +1,18 @@
 # The Robust Compare Network on CIFAR-FS
 #   fewshot-jax train --config rcn_cifar_fs
-# Not run in full.
 method: compare
 data: {source: cifar_fs}
 episode: {ways: 5, shots: 1, queries: 15}
-augment: {mirror: true, shift: 0.1, colour: 0.3}
+augment: {mirror: true}
 model: {pooling: antialiased, attention: true, shots: mean}
 loss: {compare: huber}
 train:
-  steps: 10_000
+  steps: 3000
   episode: {ways: 16, shots: 2, queries: 4}
   optimizer: muon
   learning_rate: 6e-3
   weight_decay: 0.05
   schedule: cosine
   clip_norm: null
-  validate_every: 2000
+  validate_every: 1000
 eval: {episodes: 2000}

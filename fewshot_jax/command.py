@@ -1,7 +1,9 @@
 """What the commands share. Nothing here imports JAX, so a command that needs none starts at once."""
 
 import argparse
+import atexit
 import ctypes
+import gc
 import io
 import os
 import platform
@@ -127,6 +129,10 @@ def prepare_process() -> None:
         trim_threshold, mmap_max, arena_max = -1, -4, -8
         for parameter, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(parameter, value)
+
+    # Importing JAX makes a million lasting objects. The collector would search them again and again, and at exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
     settings = {
         "jax_compilation_cache_dir": str(_compiled_programs()),

@@ -21,7 +21,7 @@ class World:
             Embedder, "identified", lambda _, rows, __: (Embedding(self.features[rows]), list(map(str, rows)))
         )
         monkeypatch.setattr(Embedder, "stream", lambda _, rows, __: map(Embedding, self.features[rows]))
-        monkeypatch.setattr("fewshot_jax.inference.classifier.image_identity", str)
+        monkeypatch.setattr("fewshot_jax.inference.learner.image_identity", str)
 
     def rows(self, shots, start=0):
         return [label * COUNT + start + shot for label in range(self.labels.max() + 1) for shot in range(shots)]

@@ -1,6 +1,7 @@
 import pytest
+from fewshot_jax.presets import preset_paths
 
-from fewshot_jax.config import Config, load_config, parse_overrides, preset_paths, to_yaml, updated
+from fewshot_jax.config import Config, load_config, parse_overrides, to_yaml, updated
 from fewshot_jax.config.schema import ModelConfig
 from fewshot_jax.config.usage import idle_settings
 from fewshot_jax.errors import UserError

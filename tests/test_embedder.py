@@ -51,7 +51,7 @@ def test_another_head_name_or_split_embeds_nothing_twice(tiny_dinov2, photos, co
 
 
 def test_an_images_features_ignore_its_company_and_the_cache(tiny_dinov2, photos, computed, tmp_path):
-    embedder = Embedder(load_model(tiny_dinov2), SIZE)
+    embedder = Embedder(load_model(tiny_dinov2), SIZE, precision="float32")
     embedder.frozen.batch_size = 4  # As on an accelerator.
     broken = tmp_path / "missing.png"
     together = list(embedder.stream([photos[0], broken, *photos[1:]], ""))
@@ -62,6 +62,26 @@ def test_an_images_features_ignore_its_company_and_the_cache(tiny_dinov2, photos
     np.testing.assert_allclose([each.features for each in together], alone, atol=1e-5)
     traced = embedder.features(np.stack([read_pixels(photo, embedder.data) for photo in photos[:4]]))
     np.testing.assert_allclose(traced.features, alone[:4], atol=1e-5)
+
+
+@pytest.mark.parametrize("is_native", [False, True])
+def test_bfloat16_is_near_the_exact_network_and_has_a_cache_of_its_own(
+    tiny_dinov2, photos, computed, monkeypatch, is_native
+):
+    monkeypatch.setattr("fewshot_jax.encoders.precision.multiplies_bfloat16", lambda: is_native)
+    rounded, exact = (Embedder(load_model(tiny_dinov2), SIZE, precision=each) for each in (None, "float32"))
+    kinds = {leaf.dtype.name for leaf in jax.tree.leaves(rounded.backbone.variables)}
+    assert ("bfloat16" in kinds) == is_native
+    features, wanted = (each.all(photos, "").features for each in (rounded, exact))
+    traced = rounded.features(np.stack([read_pixels(photo, rounded.data) for photo in photos])).features
+    assert len(computed) == 2 * len(photos)
+    assert 1e-5 < np.linalg.norm(features - wanted) / np.linalg.norm(wanted) < 0.03
+    assert np.linalg.norm(features - traced) / np.linalg.norm(wanted) < (0.03 if is_native else 1e-5)
+
+
+def test_a_precision_that_would_do_nothing_is_refused():
+    with pytest.raises(UserError, match=r"model\.precision=bfloat16 would do nothing"):
+        Embedder(load_model("omniglot"), precision="bfloat16")
 
 
 def test_a_trained_model_gives_the_untrained_summary_too_and_can_be_pickled(tiny_dinov2, photos):

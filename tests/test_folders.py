@@ -30,7 +30,7 @@ def listed(source):
 
 def contents(splits):
     return [
-        dict(zip(part.names, part.counts.tolist(), strict=True))
+        dict(zip(part.names, part.counts.tolist(), strict=True)) if part else None
         for part in (splits.train, splits.validation, splits.test)
     ]
 
@@ -179,7 +179,7 @@ def test_cub_as_published_keeps_its_test_images(tmp_path):
     write_classes(tmp_path / "images", [3, 3])
     (tmp_path / "images.txt").write_text("".join(f"{i + 1} class0{i // 3}/{i % 3}.png\n" for i in range(6)))
     (tmp_path / "train_test_split.txt").write_text("1 1\n2 0\n3 0\n4 1\n5 1\n6 0\n")
-    assert contents(load(tmp_path))[::2] == [{"class00": 1, "class01": 2}, {"class00": 2, "class01": 1}]
+    assert contents(load(tmp_path)) == [{"class00": 1, "class01": 2}, None, {"class00": 2, "class01": 1}]
 
 
 def write_cifar(folder, images):

@@ -118,6 +118,6 @@ def test_training_from_tfds_equals_training_from_a_folder_of_the_same_images(sha
         pytest.skip("needs the [tfds] extra")
     (tmp_path / "build.py").write_text(BUILD_TFDS)
     subprocess.run([sys.executable, tmp_path / "build.py", shapes, tmp_path / "data"], check=True)
-    file = config_file(tmp_path, tiny_config("tfds:shapes"))
+    file = config_file(tmp_path, tiny_config("tfds:shapes", {"data.test_classes": 4}))  # That pools its splits.
     finish(start("train", "--config", file, "--workdir", tmp_path / "run", FEWSHOT_JAX_DATA=str(tmp_path / "data")))
     chex.assert_trees_all_equal(weights(tmp_path / "run"), weights(tiny_run))

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
+from fewshot_jax.presets import preset_paths
 from PIL import Image
 
 from fewshot_jax import __main__ as commands
 from fewshot_jax.cli import reproduce
-from fewshot_jax.config import load_config, preset_paths
+from fewshot_jax.config import load_config
 from fewshot_jax.evaluation.shifts import shift
 from fewshot_jax.inference.studies import Study, draw_pictures
 from fewshot_jax.reproduction import running, tables

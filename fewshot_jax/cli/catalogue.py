@@ -11,8 +11,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _list(_: argparse.Namespace) -> None:
-    from fewshot_jax.config import preset_paths
     from fewshot_jax.inference.ready import READY_MODELS
+    from fewshot_jax.presets import preset_paths
 
     # A preset's first line is a comment that says what it is.
     presets = {

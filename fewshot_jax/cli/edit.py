@@ -35,12 +35,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _edit(arguments: argparse.Namespace) -> None:
     from fewshot_jax.console import console, printable
-    from fewshot_jax.inference.classifier import FewShotClassifier
+    from fewshot_jax.inference.learner import Learner
     from fewshot_jax.storage.outputs import check_outputs, updating
 
     plugins.load(arguments.plugin)
     if not (arguments.remove or arguments.remove_class or arguments.relabel or arguments.rename or arguments.save):
-        classifier = FewShotClassifier.load(arguments.classifier, model=arguments.model)
+        classifier = Learner.load(arguments.classifier, model=arguments.model)
         for index, (label, path) in enumerate(zip(classifier.labels_, classifier.paths_, strict=True)):
             print(index, printable(label), printable(path or ""), sep="\t")
         return
@@ -49,7 +49,7 @@ def _edit(arguments: argparse.Namespace) -> None:
     if arguments.save:
         check_outputs([(target, "classifier")], arguments.overwrite, fitting.model_files(arguments))
     with updating(target):
-        classifier = FewShotClassifier.load(arguments.classifier, model=arguments.model)
+        classifier = Learner.load(arguments.classifier, model=arguments.model)
         own_labels = functools.partial(fitting.own_labels, classifier)
         # In this order, numbers are those of the listing, and a class can take the name of one that goes.
         if arguments.relabel:

@@ -10,7 +10,7 @@ from fewshot_jax.cli import plugins
 from fewshot_jax.errors import UserError
 
 if TYPE_CHECKING:
-    from fewshot_jax.inference.classifier import FewShotClassifier
+    from fewshot_jax.inference.learner import Learner
 
 DEFAULT_MODEL = "dinov2-small"
 
@@ -30,6 +30,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         help=f"a ready model or a run's folder (default: {DEFAULT_MODEL}); for a saved classifier, its moved weights",
     )
     add("--size", type=command.positive, help="pixels a side for a pretrained model; smaller is faster")
+    add("--precision", choices=["bfloat16", "float32"], help="float32 runs a pretrained model exactly, and slower")
     add("--head", metavar="NAME", help="how classes are learned from the examples (default: the model's own)")
     add("--threshold", type=_share, metavar="SHARE", help="how many of your classes' photos pass as known (95%%)")
     add(
@@ -81,27 +82,27 @@ def model_files(arguments: argparse.Namespace) -> list[Path]:
 def check_sources(arguments: argparse.Namespace) -> None:
     if not (arguments.support or arguments.classifier or arguments.names):
         raise UserError("Give examples with --support, or a saved --classifier.")
-    if arguments.classifier and arguments.size:
-        raise UserError("A saved classifier has its own size: leave out --size.")
+    for option in ("size", "precision"):
+        if arguments.classifier and getattr(arguments, option):
+            raise UserError(f"A saved classifier has its own {option}: leave out --{option}.")
 
 
-def own_labels(classifier: "FewShotClassifier", names: list[str]) -> list[Hashable]:
+def own_labels(classifier: "Learner", names: list[str]) -> list[Hashable]:
     """A folder or an option can only name a label, which in a classifier saved from Python may be a number."""
     labels = {str(label): label for label in classifier.classes_.tolist()}
     return [labels.get(name, name) for name in names]
 
 
-def fitted(arguments: argparse.Namespace, files: list[Path], labels: list[str]) -> "FewShotClassifier":
+def fitted(arguments: argparse.Namespace, files: list[Path], labels: list[str]) -> "Learner":
     """The saved classifier, if any, with these examples added."""
     from fewshot_jax.console import console
-    from fewshot_jax.inference.classifier import FewShotClassifier
+    from fewshot_jax.inference.learner import Learner
 
     plugins.load(arguments.plugin)
-    settings = {name: value for name in ("head", "threshold") if (value := getattr(arguments, name))}
+    settings = {name: value for name in ("head", "threshold", "precision") if (value := getattr(arguments, name))}
     if arguments.classifier:
-        classifier = FewShotClassifier.load(arguments.classifier, model=arguments.model)
-        if settings:
-            classifier.set_params(**settings)
+        classifier = Learner.load(arguments.classifier, model=arguments.model)
+        vars(classifier).update(settings)
         before = len(classifier.labels_)
         if files or arguments.names:
             classifier.partial_fit(files, own_labels(classifier, labels), own_labels(classifier, arguments.names))
@@ -109,14 +110,14 @@ def fitted(arguments: argparse.Namespace, files: list[Path], labels: list[str]) 
             raise UserError(f"The class '{unread[0]}' has no example, and this classifier cannot read names.")
     else:
         before = 0
-        classifier = FewShotClassifier(arguments.model or DEFAULT_MODEL, arguments.size, **settings)
+        classifier = Learner(arguments.model or DEFAULT_MODEL, arguments.size, **settings)
         classifier.fit(files, labels, arguments.names)
     if copies := before + len(files) - len(classifier.labels_):
         console.print(f"Passing over {copies:,} of the images: each is already an example, or a copy of one.")
     return classifier
 
 
-def print_estimate(arguments: argparse.Namespace, classifier: "FewShotClassifier") -> None:
+def print_estimate(arguments: argparse.Namespace, classifier: "Learner") -> None:
     """After a fit, that is, unless a saved classifier is used as it is."""
     from fewshot_jax.console import console
 

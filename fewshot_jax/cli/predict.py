@@ -20,7 +20,7 @@ from fewshot_jax.cli import fitting
 from fewshot_jax.errors import UserError
 
 if TYPE_CHECKING:
-    from fewshot_jax.inference.classifier import FewShotClassifier
+    from fewshot_jax.inference.learner import Learner
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -66,9 +66,7 @@ def _predict(arguments: argparse.Namespace) -> int:
     return _classify(arguments, classifier, files, truths)
 
 
-def _classify(
-    arguments: argparse.Namespace, classifier: "FewShotClassifier", files: list[Path], truths: list[str]
-) -> int:
+def _classify(arguments: argparse.Namespace, classifier: "Learner", files: list[Path], truths: list[str]) -> int:
     from fewshot_jax.console import console
     from fewshot_jax.inference import output
 

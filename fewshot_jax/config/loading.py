@@ -4,7 +4,6 @@ import collections
 import contextlib
 import io
 from collections.abc import Iterable
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from fewshot_jax.config.schema import Config, default_input
 from fewshot_jax.config.spelling import suggestion
 from fewshot_jax.errors import UserError
 from fewshot_jax.files import expand_path
+from fewshot_jax.presets import preset_paths
 
 LARGEST_FILE = 100_000
 
@@ -28,11 +28,6 @@ class _Verbatim(SafeConstructor):
 
 for _kind in ("int", "float", "bool", "timestamp"):
     _Verbatim.add_constructor(f"tag:yaml.org,2002:{_kind}", SafeConstructor.construct_scalar)
-
-
-def preset_paths() -> dict[str, Path]:
-    folder = Path(str(resources.files("fewshot_jax.presets")))
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
 def load_config(name_or_path: str | Path, overrides: Settings | None = None) -> Config:

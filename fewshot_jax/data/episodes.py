@@ -13,6 +13,7 @@ from fewshot_jax.data.image_set import ImageSet
 from fewshot_jax.errors import UserError
 
 LARGEST_EPISODE = 50_000
+_WAYS_OUT = {"validation": " To train without validation, set data.train_on_validation=true."}
 
 
 class Ranges(NamedTuple):
@@ -46,7 +47,7 @@ def class_table(image_set: ImageSet, episode: EpisodeConfig, part: str) -> Class
         others = f" So have {len(short) - 1} other classes." if len(short) > 1 else ""
         raise UserError(
             f"Class '{image_set.names[short[0]]}' has {image_set.counts[short[0]]} images in the {part} split,"
-            f" too few for {episode.shots} shots and {episode.queries} queries.{others}"
+            f" too few for {episode.shots} shots and {episode.queries} queries.{others}{_WAYS_OUT.get(part, '')}"
         )
     members = defaultdict(list)
     for index, group in enumerate(image_set.groups):

@@ -152,7 +152,7 @@ def split_as_published(everything: ImageSet, part_counts: PartCounts, config: Da
     def part(first: PerClass | int, counts: PerClass) -> ImageSet:
         return everything.part(first, counts).select(np.flatnonzero(counts))
 
-    held_back = None if config.train_on_validation else part(train, validation)
+    held_back = part(train, validation) if validation.any() else None
     return Splits(part(0, train), held_back, part(train + validation, test), everything, shares_classes, True)
 
 

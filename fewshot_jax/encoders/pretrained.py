@@ -19,6 +19,7 @@ from fewshot_jax.encoders import hub
 from fewshot_jax.encoders.base import Backbone, Block, Encoder, Features, Images, Variables, infer
 from fewshot_jax.encoders.checkpoints import Checkpoint, load_checkpoint
 from fewshot_jax.encoders.frozen_pass import VERSION, frozen_pass, inner_layers, on_one_scale
+from fewshot_jax.encoders.precision import arithmetic, at_precision
 from fewshot_jax.encoders.texts import embed_class_names
 from fewshot_jax.encoders.vision import Summary
 from fewshot_jax.errors import UserError
@@ -34,6 +35,7 @@ class PretrainedEncoder(Encoder):
         checkpoint: a checkpoint's name or folder, or several with `+` between them.
         frozen: False trains the whole towers, from the pixels. Otherwise they are the `backbone`.
         tuned_blocks: how many of each tower's last blocks are trained, as copies, on the backbone's tokens.
+        precision: of the backbone's large products.
 
     Example:
         >>> PretrainedEncoder(checkpoint="dinov2-small+siglip2-base", tuned_blocks=1).is_frozen
@@ -45,6 +47,7 @@ class PretrainedEncoder(Encoder):
     checkpoint: str = setting("model.encoder")
     frozen: bool | None = setting("model.frozen")
     tuned_blocks: int = setting("model.tuned_blocks")
+    precision: str = setting("model.precision")
     width: int = setting("model.width")
     depth: int = setting("model.depth")
     size: int = setting("data.size")
@@ -96,7 +99,8 @@ class PretrainedEncoder(Encoder):
     @nn.nowrap
     def idle_settings(self) -> Mapping[str, str]:
         idle = {} if self.depth else {"model.width": "model.depth=0 adds no layer to the pretrained encoder"}
-        return idle if self.is_frozen else idle | {"model.tuned_blocks": "model.frozen=false trains all blocks"}
+        unfrozen = dict.fromkeys(("model.tuned_blocks", "model.precision"), "model.frozen=false trains all blocks")
+        return idle if self.is_frozen else idle | unfrozen
 
     @nn.nowrap
     def input_format(self, data: DataConfig) -> DataConfig:
@@ -148,8 +152,8 @@ class PretrainedEncoder(Encoder):
     def _backbone(self, tuned_blocks: int) -> Backbone:
         checkpoints = self._checkpoints()
         apply = functools.partial(frozen_pass, tuple(each.module for each in checkpoints), tuned_blocks)
-        variables = {str(index): each.variables for index, each in enumerate(checkpoints)}
-        recipe = VERSION, [inner_layers(each.module) for each in checkpoints], tuned_blocks
+        variables = {str(index): at_precision(each, self.precision) for index, each in enumerate(checkpoints)}
+        recipe = VERSION, [inner_layers(each.module) for each in checkpoints], tuned_blocks, arithmetic(self.precision)
         return Backbone(apply, variables, self.fingerprint(), repr(recipe))
 
     @nn.nowrap

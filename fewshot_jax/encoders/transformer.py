@@ -39,6 +39,20 @@ class Layout:
     epsilon: float = 1e-6
 
 
+class Linear(nn.Module):
+    """A dense layer that multiplies at its kernel's precision, and sums at its inputs'."""
+
+    features: int
+
+    @nn.compact
+    def __call__(self, inputs: Array) -> Array:
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), (inputs.shape[-1], self.features))
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        rows = inputs.reshape(-1, len(kernel)).astype(kernel.dtype)
+        outputs = jnp.dot(rows, kernel, preferred_element_type=inputs.dtype) + bias[None]
+        return outputs.reshape(*inputs.shape[:-1], self.features)
+
+
 class Attention(nn.Module):
     """Multi-head attention of some queries to all tokens. It also gives the weights."""
 
@@ -50,7 +64,7 @@ class Attention(nn.Module):
         width = tokens.shape[-1]
 
         def by_head(name: str, inputs: Tokens) -> Array:
-            return nn.Dense(width, name=name)(inputs).reshape(*inputs.shape[:2], self.heads, -1).swapaxes(1, 2)
+            return Linear(width, name=name)(inputs).reshape(*inputs.shape[:2], self.heads, -1).swapaxes(1, 2)
 
         queries = by_head("query", queries) * (width // self.heads) ** -0.5
         if queries.shape[2] == 1 and not self.is_initializing():
@@ -61,7 +75,7 @@ class Attention(nn.Module):
                 scores = jnp.where(jnp.tri(tokens.shape[1], dtype=bool)[None, None], scores, -jnp.inf)
             weights = nn.softmax(scores)
             attended = (weights @ by_head("value", tokens)).swapaxes(1, 2)
-        return nn.Dense(width, name="out")(attended.reshape(*attended.shape[:2], width)), weights
+        return Linear(width, name="out")(attended.reshape(*attended.shape[:2], width)), weights
 
     def _attend_once(self, query: Array, tokens: Tokens) -> tuple[Array, Weights]:
         """The same for one query, with no token's key or value formed. Fine-tuning a last block is mostly this.
@@ -83,8 +97,8 @@ class FeedForward(nn.Module):
 
     @nn.compact
     def __call__(self, tokens: Tokens) -> Tokens:
-        hidden = nn.Dense(self.layout.hidden, name="up")(nn.LayerNorm(self.layout.epsilon, name="norm")(tokens))
-        return tokens + nn.Dense(self.layout.width, name="down")(ACTIVATIONS[self.layout.activation](hidden))
+        hidden = Linear(self.layout.hidden, name="up")(nn.LayerNorm(self.layout.epsilon, name="norm")(tokens))
+        return tokens + Linear(self.layout.width, name="down")(ACTIVATIONS[self.layout.activation](hidden))
 
 
 class TransformerBlock(nn.Module):

@@ -59,7 +59,8 @@ class PatchEmbedding(nn.Module):
         if self.antialias:
             positions = jax.image.resize(positions, (rows, columns, self.width), "bicubic")
         elif (rows, columns) != (self.grid, self.grid):
-            positions = jnp.einsum("ih,jw,hwc->ijc", _bicubic(self.grid, rows), _bicubic(self.grid, columns), positions)
+            positions = jnp.tensordot(_bicubic(self.grid, rows), positions, 1)
+            positions = _bicubic(self.grid, columns)[None] @ positions
         tokens += positions.reshape(1, -1, self.width)
 
         if self.leading:

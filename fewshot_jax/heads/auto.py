@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
 
 from fewshot_jax.encoders.base import Block, Features
@@ -144,6 +143,8 @@ def _likeliest_weights(
     evidence: Float[np.ndarray, "2 examples ways"], labels: HostLabels, prior_scale: float, prior_name_weight: float
 ) -> tuple[float, float]:
     """The factors of the margins and of the names' logits. A few misfiled examples move neither."""
+    from scipy.optimize import minimize  # Slow to import, and a saved classifier never needs it.
+
     if not len(labels):
         return prior_scale, prior_name_weight
     rows, floor = np.arange(len(labels)), MISFILED_SHARE / evidence.shape[2]

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.optimize import minimize
 
 from fewshot_jax.encoders.base import Block
 from fewshot_jax.losses.distances import unit_length
@@ -85,6 +84,8 @@ def _likeliest_weights(kernels: Float[np.ndarray, "blocks n n"], labels: HostLab
 
     Each logarithm of a weight, and the noise's, has a unit normal prior. The overall scale is profiled out.
     """
+    from scipy.optimize import minimize  # Slow to import, and a saved classifier never needs it.
+
     count, ways = len(labels), labels.max() + 1
     targets = np.eye(ways)[labels] - np.bincount(labels) / count
     terms = np.concatenate([kernels, np.eye(count)[None]])

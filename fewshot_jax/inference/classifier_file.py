@@ -65,12 +65,12 @@ def read_classifier(path: Path, weights: str | Path | None) -> Contents:
 
 
 def _from_parts(header: dict[str, Any], tensors: dict[str, Any], weights: str | Path | None) -> Contents:
-    parameters = {"head": None} | header["parameters"]
+    parameters = {"head": None, "precision": None} | header["parameters"]
     stored = StoredModel.from_parts(header["model"] | {"backbone": header["backbone"]}, tensors.get("model", {}))
     if weights is not None:
         stored = with_moved_weights(stored, weights)
         parameters |= {} if stored.steps else {"model": str(weights)}
-    embedder = Embedder(stored, parameters["size"], header.get("head"))
+    embedder = Embedder(stored, parameters["size"], header.get("head"), parameters["precision"])
     if "bars" not in header:
         return _from_format_2(parameters, embedder, header, tensors["features"])
 

@@ -8,11 +8,12 @@ import jax
 import numpy as np
 from jaxtyping import Array, UInt8
 
-from fewshot_jax.config import updated
+from fewshot_jax.config import updated, usage
 from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.console import track
 from fewshot_jax.data.identity import read_identified
 from fewshot_jax.data.images import ImageLike, Pixels, describe, read_pixels
+from fewshot_jax.encoders.precision import widened
 from fewshot_jax.errors import UserError
 from fewshot_jax.models import Model
 from fewshot_jax.models.batches import padded
@@ -47,6 +48,7 @@ class Embedder:
         stored: the model.
         size: another side to read images at, for a pretrained encoder.
         head: another head than the model's own, whose features to give.
+        precision: another `model.precision`, for a frozen pretrained encoder.
 
     Example:
         >>> from fewshot_jax.inference.loading import load_model
@@ -55,9 +57,14 @@ class Embedder:
         (36, None)
     """
 
-    def __init__(self, stored: StoredModel, size: int | None = None, head: str | None = None) -> None:
+    def __init__(
+        self, stored: StoredModel, size: int | None = None, head: str | None = None, precision: str | None = None
+    ) -> None:
         changes = {"data.size": size or stored.config.data.size, "head": head or stored.config.head}
+        changes["model.precision"] = precision or stored.config.model.precision
         self.stored, self.config = stored, updated(stored.config, changes)
+        if precision:
+            usage.refuse_idle(self.config, ["model.precision"])
         self.model = Model.of(self.config, stored.variables)
         encoder = self.model.network.encoder
         if self.config.data.size != stored.config.data.size and not (encoder.is_frozen or encoder.is_pretrained):
@@ -72,13 +79,13 @@ class Embedder:
         # Without a backbone it runs the pretrained weights itself, which would be compiled in as constants.
         self._untrained: Callable[[Any], Any] = jax.jit(encoder.untrained) if self.backbone else encoder.untrained
 
-    def __reduce__(self) -> tuple[type[Self], tuple[StoredModel, int, str | None]]:
+    def __reduce__(self) -> tuple[type[Self], tuple[StoredModel, int, str | None, str]]:
         """It is pickled as its arguments, without the compiled functions and the pretrained weights."""
-        return type(self), (self.stored, self.config.data.size, self.config.head)
+        return type(self), (self.stored, self.config.data.size, self.config.head, self.config.model.precision)
 
     def features(self, pixels: UInt8[Array | np.ndarray, "batch size size channels"]) -> Embedding:
-        """Without the cache, so that it can be traced."""
-        return self._embed(self.backbone.apply(self.backbone.variables, pixels) if self.backbone else pixels)
+        """Without the cache, so that it can be traced, and in float32, so that the program runs anywhere."""
+        return self._embed(self.backbone.apply(widened(self.backbone.variables), pixels) if self.backbone else pixels)
 
     def stream(self, images: Sequence[ImageLike], description: str) -> Iterator[Embedding | UserError]:
         """Each image's embedding in order, or the reason that it could not be read."""

@@ -17,7 +17,7 @@ from fewshot_jax.storage.migrations import FORMAT_VERSION
 from fewshot_jax.storage.outputs import Kind, check_outputs, write_output
 
 if TYPE_CHECKING:
-    from fewshot_jax.inference.classifier import FewShotClassifier
+    from fewshot_jax.inference.learner import Learner
 
 # These need the image's file, which an array of pixels no longer has.
 _STEPS_OUTSIDE = (
@@ -40,7 +40,7 @@ def export_files(path: Path, int8: bool = False) -> list[tuple[Path, Kind]]:
     return [(path, "onnx")]
 
 
-def export_classifier(classifier: "FewShotClassifier", path: Path, int8: bool = False, overwrite: bool = False) -> None:
+def export_classifier(classifier: "Learner", path: Path, int8: bool = False, overwrite: bool = False) -> None:
     """The work of `FewShotClassifier.export`."""
     files = export_files(path, int8)
     check_outputs(files, overwrite)
@@ -51,7 +51,7 @@ def export_classifier(classifier: "FewShotClassifier", path: Path, int8: bool = 
         write_output(file, kind, content, overwrite)
 
 
-def _onnx(classifier: "FewShotClassifier", labels: str, int8: bool) -> list[bytes]:
+def _onnx(classifier: "Learner", labels: str, int8: bool) -> list[bytes]:
     from fewshot_jax.inference.onnx.converting import convert
 
     embedder = classifier.embedder_
@@ -64,7 +64,7 @@ def _onnx(classifier: "FewShotClassifier", labels: str, int8: bool) -> list[byte
     return [convert(embedder.features, classifier.decide, embedder.data, metadata, int8)]
 
 
-def _jax_program(classifier: "FewShotClassifier", labels: str) -> list[bytes]:
+def _jax_program(classifier: "Learner", labels: str) -> list[bytes]:
     data = classifier.embedder_.data
 
     def classify(image: Array) -> dict[str, Array]:

@@ -12,11 +12,11 @@ from fewshot_jax.errors import UserError
 from fewshot_jax.threads import map_ahead
 
 if TYPE_CHECKING:
-    from fewshot_jax.inference.classifier import FewShotClassifier
+    from fewshot_jax.inference.learner import Learner
     from fewshot_jax.inference.output import Row
 
 
-def held_out(classifier: "FewShotClassifier", images: Sequence[ImageLike], truths: Sequence[Hashable]) -> list[int]:
+def held_out(classifier: "Learner", images: Sequence[ImageLike], truths: Sequence[Hashable]) -> list[int]:
     """The positions of the images that may be scored: one of each, and none that the classifier has learned from.
 
     Raises:

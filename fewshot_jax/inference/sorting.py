@@ -17,7 +17,7 @@ from fewshot_jax.files import check_writable, expand_path
 from fewshot_jax.storage.outputs import fingerprint, is_own, updating, write_output
 
 if TYPE_CHECKING:
-    from fewshot_jax.inference.classifier import FewShotClassifier, Prediction
+    from fewshot_jax.inference.learner import Learner, Prediction
     from fewshot_jax.inference.output import Row
 
 UNKNOWN, UNSURE = "_unknown", "_unsure"
@@ -30,7 +30,7 @@ _NUMBERS = re.compile(r"( \(\d+\))+$")
 
 def sort_photos(
     folder: str | Path,
-    classifier: "FewShotClassifier",
+    classifier: "Learner",
     photos: Iterable[str | Path],
     predictions: "Sequence[Prediction | Row] | None" = None,
     unsure_below: float = UNSURE_BELOW,

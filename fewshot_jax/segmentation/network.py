@@ -4,6 +4,7 @@ With a few dozen subjects to learn from, a decoder that sees the encoder's featu
 heart. So it sees only cues that know no class: how alike patches are, within and between images.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -45,6 +46,7 @@ class CoSegNet(nn.Module, Part):
 
     encoder: Encoder = supplied()
     checkpoint: str = setting("model.encoder")
+    precision: str = setting("model.precision")
     width: int = setting("model.width")
     depth: int = setting("model.depth")
     hidden: int = setting("model.hidden")
@@ -64,9 +66,13 @@ class CoSegNet(nn.Module, Part):
         self.closer, self.edges = CloseUpNetwork(self.width, self.depth), EdgeNetwork()
 
     @nn.nowrap
+    def idle_settings(self) -> Mapping[str, str]:
+        return {} if self.encoder.is_frozen else {"model.precision": "it is that of a frozen encoder"}
+
+    @nn.nowrap
     def reader(self, cached: bool = False) -> PatchReader | None:
         """What turns pixels into its inputs, or None if it reads the pixels themselves."""
-        return PatchReader(self.checkpoint, self.appearance, cached) if self.encoder.is_frozen else None
+        return PatchReader(self.checkpoint, self.precision, self.appearance, cached) if self.encoder.is_frozen else None
 
     def describe(self, inputs: Images, train: bool = False) -> Description:
         """What each image gives before it meets a partner. `inputs` are pixels, or what `reader` gave."""

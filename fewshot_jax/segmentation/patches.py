@@ -13,6 +13,7 @@ from PIL import Image
 from fewshot_jax.encoders.base import Variables
 from fewshot_jax.encoders.cache import FeatureCache
 from fewshot_jax.encoders.checkpoints import load_checkpoint
+from fewshot_jax.encoders.precision import arithmetic, at_precision
 from fewshot_jax.encoders.vision import View, VisionTower
 from fewshot_jax.losses.distances import unit_length
 from fewshot_jax.segmentation.likeness import COLOURS, colour_histograms
@@ -71,14 +72,16 @@ class PatchReader:
 
     Args:
         checkpoint: the backbone's name or folder.
+        precision: of its large products.
         appearance: whether a photo's patches hold an inner layer and colours, between the last layer and the cues.
         cached: whether patches are kept on disk.
     """
 
-    def __init__(self, checkpoint: str, appearance: bool, cached: bool = False) -> None:
+    def __init__(self, checkpoint: str, precision: str, appearance: bool, cached: bool = False) -> None:
         loaded = load_checkpoint(checkpoint)
-        self._tower, self._variables, self._appearance = loaded.module, loaded.variables, appearance
-        self._identity = (loaded.fingerprint, appearance, jax.default_backend()) if cached else None
+        self._tower, self._variables, self._appearance = loaded.module, at_precision(loaded, precision), appearance
+        identity = loaded.fingerprint, arithmetic(precision), appearance, jax.default_backend()
+        self._identity = identity if cached else None
 
     def _patches(self, kind: str, compute: Callable[[Variables, Square], Patches], pixels: Square) -> np.ndarray:
         if not self._identity:

@@ -16,7 +16,7 @@ from fewshot_jax.inference.reporting import held_out, measured_accuracy
 
 if TYPE_CHECKING:
     from fewshot_jax.inference.checking import Check
-    from fewshot_jax.inference.classifier import FewShotClassifier, Prediction
+    from fewshot_jax.inference.learner import Learner, Prediction
 
 _MOST_EXAMPLES = 15_000  # Past this, each class shows its first ones.
 _MOST_FINDINGS = 1_000  # Of suspects, and of near copies.
@@ -24,7 +24,7 @@ _LIKELIEST = 3
 
 
 def gather(
-    classifier: "FewShotClassifier",
+    classifier: "Learner",
     images: Sequence[ImageLike],
     predictions: Sequence["Prediction"],
     truths: Sequence[Hashable] | None,

@@ -23,7 +23,7 @@ from fewshot_jax.storage.outputs import check_outputs, write_output
 from fewshot_jax.threads import map_ahead
 
 if TYPE_CHECKING:
-    from fewshot_jax.inference.classifier import FewShotClassifier, Prediction
+    from fewshot_jax.inference.learner import Learner, Prediction
 
 MOST_PREDICTIONS = 50_000
 _THUMBNAILS_IN_BLOCK = 200
@@ -33,7 +33,7 @@ _SIDES = {1_000: 256, 15_000: 128, float("inf"): 80}
 
 def save_page(
     path: str | Path,
-    classifier: "FewShotClassifier",
+    classifier: "Learner",
     images: Iterable[ImageLike] = (),
     truths: Iterable[Hashable] | None = None,
     *,
