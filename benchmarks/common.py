@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import platform
+import re
 import subprocess
 import sys
 import tempfile
@@ -46,7 +47,10 @@ def step_milliseconds(log: list[dict[str, float]]) -> list[float]:
 
 def print_machine(*packages: str) -> None:
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("jax", *packages))
-    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {versions}\n")
+    facts = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", facts.read_text()) if facts.exists() else None
+    print(f"{os.cpu_count()} cores, {named[1] if named else platform.machine()},", end=" ")
+    print(f"Python {platform.python_version()}, {versions}\n")
 
 
 def print_row(*cells: object) -> None:

@@ -4,7 +4,9 @@ import argparse
 import json
 import os
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 import numpy as np
@@ -47,22 +49,30 @@ def time_ours(head: str) -> tuple[np.ndarray, float, float]:
     return predictions, seconds[0], min(seconds[1:])
 
 
-def time_easyfsl(head: str, start_at: float, seconds: float) -> dict[str, object]:
-    """Runs episodes on one thread for so many seconds. One such process for each core is EasyFSL at its best."""
+def easyfsl_predictor(head: str, device: str = "cpu") -> Callable[[int], Any]:
+    """From the number of an episode of `given_features` to EasyFSL's labels for it."""
     import torch
 
     from benchmarks import torch_heads
 
-    torch.set_num_threads(1)
     model, features, episodes = given_features(head)
     settings = {"normalize": "none"} | vars(model.network.head)
     peer, centred = torch_heads.peer_of(head, settings, WIDTH), settings["normalize"] == "centred_l2"
-    table = torch.tensor(features)
-    support, labels, queries = (torch.tensor(each).long() for each in episodes[:3])
+    table = torch.tensor(features, device=device)
+    support, labels, queries = (torch.tensor(each, device=device).long() for each in episodes[:3])
 
     def predict(index: int) -> torch.Tensor:
         return torch_heads.scores(peer, centred, table[support[index]], labels[index], table[queries[index]]).argmax(1)
 
+    return predict
+
+
+def time_easyfsl(head: str, start_at: float, seconds: float) -> dict[str, object]:
+    """Runs episodes on one thread for so many seconds. One such process for each core is EasyFSL at its best."""
+    import torch
+
+    torch.set_num_threads(1)
+    predict = easyfsl_predictor(head)
     predict(0)
     time.sleep(max(start_at - time.time(), 0))
     start, predictions = time.perf_counter(), []

@@ -8,9 +8,9 @@ model: {pooling: antialiased, attention: true, shots: mean}
 loss: {compare: huber}
 train:
   steps: 3000
-  episode: {ways: 16, shots: 2, queries: 4}
+  episode: {ways: 8, shots: 2, queries: 10}
   optimizer: muon
-  learning_rate: 6e-3
+  learning_rate: 1.2e-2
   weight_decay: 0.05
   schedule: cosine
   clip_norm: null

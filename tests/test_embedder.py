@@ -1,6 +1,7 @@
 """A backbone sees each image once, whoever asks, and a stored model stands only on its own weights."""
 
 import dataclasses
+import json
 import pickle
 import shutil
 
@@ -16,7 +17,7 @@ from fewshot_jax.errors import UserError
 from fewshot_jax.inference.embedder import Embedder
 from fewshot_jax.inference.loading import load_model, with_moved_weights
 from fewshot_jax.models.frozen import CachedBackbone, network_inputs
-from tests.helpers import randomised, write_classes
+from tests.helpers import finish, randomised, start, write_classes
 
 SIZE = 28
 
@@ -111,3 +112,15 @@ def test_moved_weights_are_found_when_told_and_other_weights_are_refused(tiny_di
     save_file(tensors, new / "model.safetensors")
     with pytest.raises(UserError, match="other weights"):
         Embedder(with_moved_weights(stored, new))
+
+
+@pytest.mark.slow
+def test_photos_are_shared_out_among_a_hosts_devices(tiny_dinov2, photos, tmp_path):
+    def scores(devices):
+        words = "--model", tiny_dinov2, "--size", SIZE, "--precision", "float32", "--support", tmp_path / "photos"
+        cache = str(tmp_path / f"cache{devices}")
+        out, _ = finish(start("predict", *words, *others, "--json", devices=devices, FEWSHOT_JAX_CACHE=cache))
+        return [json.loads(line)["score"] for line in out.splitlines()]
+
+    others = sorted(write_classes(tmp_path / "others", [4, 3], first_variant=10).glob("*/*.png"))
+    np.testing.assert_allclose(scores(3), scores(1), atol=1e-3)

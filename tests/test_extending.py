@@ -25,6 +25,7 @@ from fewshot_jax.inference.loading import load_model
 from fewshot_jax.inference.testing import evaluate, set_up_evaluation
 from fewshot_jax.models import Model, build_network
 from fewshot_jax.models.independence import probe, refuse_dependence
+from fewshot_jax.training import run as training_run
 from fewshot_jax.training import train
 from tests.helpers import read_log, weights, write_classes
 
@@ -117,6 +118,23 @@ def test_a_frozen_encoder_of_ones_own_keeps_its_weights_and_a_layer_on_it_trains
         train(config, tmp_path)
     assert train(updated(config, {"model.embedding": 16}), tmp_path).accuracy > 0.4
     assert list(weights(tmp_path)["params"]) == ["project"] and load_model(tmp_path).backbone
+
+
+def test_a_users_convolutions_stay_out_of_compiled_loops_and_train_to_the_same_weights(folder, tmp_path, monkeypatch):
+    @register_encoder("one_convolution")
+    class Convolution(nn.Module):
+        @nn.compact
+        def __call__(self, images, train):
+            return nn.Conv(4, (3, 3), 4, use_bias=False)(images)
+
+    settings = {"model.encoder": "one_convolution", "train.steps": 3, "train.episodes_per_step": 2}
+    config, loops, build = load_config(folder / "mine.yaml", QUICK | settings), [], training_run.build_advance
+    monkeypatch.setattr(training_run, "build_advance", lambda *given: loops.append(given[-1]) or build(*given))
+    train(config, tmp_path / "alone")
+    monkeypatch.setattr(training_run, "suits_loops", lambda *_: True)
+    train(config, tmp_path / "looped")
+    assert loops == [False, True]
+    chex.assert_trees_all_close(weights(tmp_path / "alone"), weights(tmp_path / "looped"), atol=1e-5)
 
 
 def test_runs_and_heads_are_compared_on_the_same_episodes(folder, tmp_path, capsys):

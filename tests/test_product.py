@@ -90,7 +90,8 @@ def test_each_notebook_runs_and_shows_pictures(notebook, real_data, tmp_path, mo
     nbclient = pytest.importorskip("nbclient", reason="needs the [dev] extra")
     import nbformat
 
-    real_data({"compare_network": "omniglot", "cosegmentation": "icoseg"}.get(notebook.stem, "fashion_mnist"))
+    needs = {"compare_network": "omniglot", "new_method": "omniglot", "cosegmentation": "icoseg"}
+    real_data(needs.get(notebook.stem, "fashion_mnist"))
     devices = 8 if notebook.stem == "adaptive_margin" else 1
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", str(devices))
     monkeypatch.setenv("FEWSHOT_JAX_SMALL", "1")
@@ -117,3 +118,10 @@ def test_the_manuals_examples_run(page, real_data, tmp_path):
     for language, interpreter in (("bash", ["bash", "-ec"]), ("python", [sys.executable, "-c"])):
         if code := "".join(code for kind, code in examples(page) if kind == language):
             run(*interpreter, code, cwd=tmp_path, env=environment)
+
+
+@pytest.mark.slow
+def test_the_accelerator_check_runs_on_a_cpu():
+    pytest.importorskip("torch", reason="needs PyTorch")
+    out = subprocess.check_output([sys.executable, "-m", "benchmarks.accelerator", "--small"], cwd=ROOT, text=True)
+    assert out.count("| agrees |") == 4 and out.count("×** |") >= 5

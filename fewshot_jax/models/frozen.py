@@ -15,23 +15,27 @@ from fewshot_jax.data.images import read_image, to_pixels
 from fewshot_jax.encoders.base import Backbone, Encoder
 from fewshot_jax.encoders.cache import FeatureCache
 from fewshot_jax.files import cache_folder
-from fewshot_jax.models.batches import padded
+from fewshot_jax.models.batches import on_all_devices, padded
 from fewshot_jax.threads import map_ahead
 
-_ACCELERATOR_BATCH = 16
+# For each device. Two photos share the cost of reading the weights, and more would leave a core's cache.
+_CPU_BATCH, _ACCELERATOR_BATCH = 2, 32
 
 
 class CachedBackbone:
     """Every batch has one size, so nothing recompiles and an image's features ignore its company.
 
     Attributes:
-        batch_size: the most images that one call takes. On a CPU, each core works fastest on a photo of its own.
+        batch_size: the most images that one call takes. They are shared out among the host's devices.
     """
 
     def __init__(self, backbone: Backbone, data: DataConfig) -> None:
-        self._backbone, self._shape = backbone, (data.size, data.size, data.channels)
+        self._shape = data.size, data.size, data.channels
         self.cache = FeatureCache([backbone.fingerprint, backbone.recipe, self._shape, jax.default_backend()])
-        self.batch_size = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH
+        self.batch_size = jax.local_device_count() * (
+            _CPU_BATCH if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH
+        )
+        self._apply = on_all_devices(backbone.apply, backbone.variables)
 
     def __call__(self, images: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The features of square images, which are enlarged first if they were stored small or grey."""
@@ -44,7 +48,7 @@ class CachedBackbone:
         pixels = [
             each if each.shape == self._shape else to_pixels(read_image(each), *self._shape[1:]) for each in images
         ]
-        batch = self._backbone.apply(self._backbone.variables, padded(np.stack(pixels), self.batch_size))
+        batch = self._apply(padded(np.stack(pixels), self.batch_size))
         features = np.asarray(batch, np.float32)[: len(images)]
         for image, each in zip(images, features, strict=True):
             self.cache.put(image, each)

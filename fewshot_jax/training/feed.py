@@ -35,9 +35,9 @@ def draw_rows(
 class Feed:
     """Both ways give the same episodes. `steps` is the most that one call can serve."""
 
-    def __init__(self, config: Config, image_set: ImageSet, mesh: Mesh) -> None:
+    def __init__(self, config: Config, image_set: ImageSet, mesh: Mesh, loops: bool = True) -> None:
         self._config, self._mesh, self._images = config, mesh, image_set.images
-        shape, self.steps = config.training_episode, config.train.log_every
+        shape, self.steps = config.training_episode, config.train.log_every if loops else 1
         table = class_table(image_set, shape, "training")
         self.streams = not _fits(image_set.images, mesh) if config.data.stream is None else config.data.stream
         if self.streams:

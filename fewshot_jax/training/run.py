@@ -31,7 +31,7 @@ from fewshot_jax.training.feed import Feed
 from fewshot_jax.training.loop import Loop
 from fewshot_jax.training.memory import compile_within_memory
 from fewshot_jax.training.records import Records, read_lines
-from fewshot_jax.training.step import TrainState, build_advance, build_init
+from fewshot_jax.training.step import TrainState, build_advance, build_init, suits_loops
 
 _INPUTS_IN_WORDS = ("their images", "how their images are split", "their pretrained weights")
 
@@ -77,11 +77,13 @@ def train(config: Config, workdir: str | Path) -> Result:
                 return StoredModel(config, state.variables, trained_on, int(state.step), threshold, weights)
 
             inputs = protocol.inputs(splits.train)
-            feed, init = Feed(config, inputs, mesh), build_init(config, objective, inputs.images)
+            init = build_init(config, objective, inputs.images)
+            loops = suits_loops(objective, init)
+            feed = Feed(config, inputs, mesh, loops)
             stage.refuse_differences({"data.stream": feed.streams})  # By default it depends on their memory.
             shapes = jax.eval_shape(init, np.uint32(config.seed))
             refuse_idle_protocol(config, shapes.variables)
-            advance = build_advance(config, objective, mesh)
+            advance = build_advance(config, objective, mesh, loops)
             advance = compile_within_memory(advance, shapes, feed.take(0, 1), config, mesh)
             untrained = devices.to_host(init(np.uint32(config.seed)))
             records = None
@@ -98,7 +100,7 @@ def train(config: Config, workdir: str | Path) -> Result:
         state = Loop(config.train, objective, mesh, feed, validate, records).run(advance, state)
 
         def train_on(part: ImageSet) -> Variables:
-            loop = Loop(config.train, objective, mesh, Feed(config, part, mesh), None, None)
+            loop = Loop(config.train, objective, mesh, Feed(config, part, mesh, loops), None, None)
             return loop.run(advance, untrained).variables
 
         if not score:

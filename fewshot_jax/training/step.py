@@ -80,10 +80,19 @@ def build_init(config: Config, objective: Objective, inputs: np.ndarray) -> Call
     return init
 
 
-def build_advance(config: Config, objective: Objective, mesh: Mesh) -> Any:
+def suits_loops(objective: Objective, init: Callable[[np.uint32], TrainState]) -> bool:
+    """Within a compiled loop, a CPU takes 25 times as long over the gradient of a user's `nn.Conv`."""
+    is_users = not type(objective).__module__.startswith("fewshot_jax.")
+    if jax.default_backend() != "cpu" or not (is_users or getattr(objective.network, "has_users_parts", False)):
+        return True
+    return "conv_general_dilated" not in str(jax.make_jaxpr(init)(np.uint32(0)))
+
+
+def build_advance(config: Config, objective: Objective, mesh: Mesh, loops: bool = True) -> Any:
     """The compiled function `advance(state, batch, count)`, which takes `count` steps.
 
     The count is a value, so a run has one compiled step wherever it is stopped and resumed.
+    Without `loops`, the count must be 1.
     """
     optimizer, names = build_optimizer(config.train), figure_names(objective)
     episodes = config.train.episodes_per_step
@@ -108,7 +117,7 @@ def build_advance(config: Config, objective: Objective, mesh: Mesh) -> Any:
             return _sum_episodes(jax.vmap(one_episode, (None, 0))(params, slots))
 
         params, slots = state.variables["params"], jax.lax.axis_index(AXIS) * per_device + jnp.arange(per_device)
-        if accelerator:
+        if accelerator or not loops:
             return jax.grad(all_episodes, has_aux=True)(params, slots)
         # On a CPU one episode fills the cache, and several at once are slower than one by one.
         return _sum_episodes(jax.lax.map(functools.partial(jax.grad(one_episode, has_aux=True), params), slots))
@@ -125,7 +134,8 @@ def build_advance(config: Config, objective: Objective, mesh: Mesh) -> Any:
             history = history.at[index].set(jnp.stack([figures[name] for name in names]))
             return TrainState(state.step + 1, state.seed, variables, optimizer_state), history
 
-        return jax.lax.fori_loop(0, count, step, (state, jnp.zeros((len(batch.rows), len(names)))))
+        start = state, jnp.zeros((len(batch.rows), len(names)))
+        return jax.lax.fori_loop(0, count, step, start) if loops else step(count - 1, start)
 
     everywhere = PartitionSpec()
     sharded = jax.shard_map(advance, mesh=mesh, in_specs=everywhere, out_specs=everywhere, check_vma=False)
