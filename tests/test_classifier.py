@@ -194,7 +194,7 @@ def test_any_labels_survive_saving(classifier, tmp_path, names):
 
 
 def test_a_classifier_of_format_3_gives_the_answers_that_it_gave(tiny_dinov2):
-    folder = Path(__file__).parent / "stored_auto"
+    folder = Path(__file__).parent / "stored" / "format3"
     expected = json.loads((folder / "auto_classifier.json").read_text())
     answers = FewShotClassifier.load(folder / "auto_classifier.safetensors", tiny_dinov2).classify(
         QUERIES[:3] + STRANGERS[:3]

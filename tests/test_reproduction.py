@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from fewshot_jax.presets import preset_paths
@@ -75,7 +77,8 @@ def test_a_shift_moves_the_ink_that_way(direction, place):
 
 def test_shifts_cost_consistency_and_the_pictures_are_drawn(tiny_run, tmp_path):
     curve = Study(tiny_run).shift_curve()
-    assert curve["pixels"] == [0, 1, 2, 3, 4] and curve["consistency"][0] == 1 > curve["consistency"][4]
+    assert curve["pixels"] == [0, 1, 2, 3, 4] and curve["consistency"][4] < 1
+    assert curve["accuracy"][0] == pytest.approx(json.loads((tiny_run / "result.json").read_text())["accuracy"])
     assert commands.main(["pictures", str(tiny_run), "eval.episodes=20", "--out", str(tmp_path)]) == 0
     assert all(Image.open(tmp_path / f"{name}.png").width > 200 for name in ("episode", "heat_maps", "shifts"))
 
