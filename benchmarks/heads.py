@@ -40,13 +40,13 @@ def given_features(head: str) -> tuple[Model, np.ndarray, Episodes]:
 
 
 def time_ours(head: str) -> tuple[np.ndarray, float, float]:
-    """The predictions by `evaluate`'s own path, the seconds of the first call, and the least of three more."""
+    """The predictions by `evaluate`'s own path, the seconds of the first call, and the mean over 2 s of more."""
     (model, features, episodes), seconds = given_features(head), []
-    for _ in range(4):
+    while sum(seconds[1:]) < 2:
         start = time.perf_counter()
         predictions = predict_from_tables(model, (features, features), episodes)
         seconds.append(time.perf_counter() - start)
-    return predictions, seconds[0], min(seconds[1:])
+    return predictions, seconds[0], float(np.mean(seconds[1:]))
 
 
 def easyfsl_predictor(head: str, device: str = "cpu") -> Callable[[int], Any]:
@@ -97,7 +97,7 @@ def speed(heads: list[str]) -> None:
         peers = [json.loads(run.result().out) for run in runs]
         theirs, expected = EPISODES / sum(peer["rate"] for peer in peers), peers[0]["predictions"]
         same = f"{(predictions[: len(expected)] == expected).mean():.2%} in {len(expected):,} episodes"
-        common.print_row(f"`{head}`", f"{ours:.3f}", f"{first:.2f}", f"{theirs:.2f}", f"**{theirs / ours:.0f}×**", same)
+        common.print_row(f"`{head}`", f"{ours:.3f}", f"{first:.2f}", f"{theirs:.2f}", f"**{theirs / ours:.1f}×**", same)
 
 
 def accuracy(heads: list[str]) -> None:

@@ -23,10 +23,11 @@ Predictions = Int[np.ndarray, "episodes queries"]
 Tables = tuple[Array | np.ndarray, Array | np.ndarray]
 Names = Float[np.ndarray, "classes width"]
 
-_EPISODES_IN_A_CALL, _VECTOR_EPISODES_IN_A_CALL = 20, 50
+_EPISODES_IN_A_CALL, _VECTOR_EPISODES_IN_A_CALL = 20, 100
 _FEATURE_BYTES_AT_ONCE = 2**28
-# Episodes of vectors are solved side by side while they hold no more numbers than this.
+# Episodes that are solved side by side stay in a core's cache while they hold no more numbers than this.
 _NUMBERS_SIDE_BY_SIDE = 2**19
+_ACCELERATOR_FACTOR = 128
 _FACTORISATIONS = re.compile(r"= (cholesky|triangular_solve|qr|lu|eigh?|svd)\b")
 
 
@@ -111,14 +112,17 @@ def task_logits(model: Model, tables: Tables, episode: Episodes, names: Names | 
 
 @jax.jit
 def _classify(model: Model, tables: Tables, tasks: Episodes, names: Names | None) -> Int[Array, "episodes queries"]:
-    numbers = (tasks.support.shape[1] + tasks.queries.shape[1]) * tables[0].shape[1]
-    side_by_side = tables[0].ndim == 2 and len(tasks.support) * numbers <= _NUMBERS_SIDE_BY_SIDE
     solve = functools.partial(task_logits, model, tables, names=names)
-    if side_by_side and not _calls_lapack(solve, tasks.select(0)):
-        return jax.vmap(solve)(tasks).argmax(2)
-    return jax.lax.map(solve, tasks).argmax(2)
+    together = _side_by_side(solve, tasks, tables[0].shape[1]) if tables[0].ndim == 2 else 1
+    return jax.lax.map(solve, tasks, batch_size=together if together > 1 else None).argmax(2)
 
 
-def _calls_lapack(function: Callable[[Episodes], Logits], episode: Episodes) -> bool:
-    """A batch of matrices waits on XLA's threads from within one of them, so several batches can deadlock."""
-    return jax.default_backend() == "cpu" and bool(_FACTORISATIONS.search(str(jax.make_jaxpr(function)(episode))))
+def _side_by_side(solve: Callable[[Episodes], Logits], tasks: Episodes, width: int) -> int:
+    """How many episodes of vectors to solve at once. It divides their number, or the head would compile twice."""
+    count, is_cpu = len(tasks.support), jax.default_backend() == "cpu"
+    # A batch of factorisations waits on XLA's threads from within one of them, so several batches can deadlock.
+    if is_cpu and _FACTORISATIONS.search(str(jax.make_jaxpr(solve)(tasks.select(0)))):
+        return 1
+    room = _NUMBERS_SIDE_BY_SIDE * (1 if is_cpu else _ACCELERATOR_FACTOR)
+    most = max(room // ((tasks.support.shape[1] + tasks.queries.shape[1]) * width), 1)
+    return max(each for each in range(1, most + 1) if count % each == 0)
