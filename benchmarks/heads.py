@@ -108,7 +108,7 @@ def accuracy(heads: list[str]) -> None:
         for variation in ({}, {"eval.imbalance": 2}):
             for shots in (1, 5):
                 shape = {"episode.ways": 5, "episode.shots": shots, "eval.queries": 15, "eval.episodes": EPISODES}
-                settings = {"data.source": "cifar_fs", "head": head} | shape | variation
+                settings = {"data.source": "cifar_fs", "head": head, "model.precision": "float32"} | shape | variation
                 stored, protocol, splits = set_up_evaluation("dinov2-small", settings)
                 results.append(protocol.evaluator(splits.test.part(0, IMAGES_PER_CLASS), False)(stored.variables))
         cells = (f"{100 * result.accuracy:.1f} ± {100 * result.episode_ci95:.1f}" for result in results)

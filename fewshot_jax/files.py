@@ -6,6 +6,7 @@ import re
 import shutil
 import socket
 import time
+import unicodedata
 import uuid
 import zlib
 from collections.abc import Iterator
@@ -36,6 +37,11 @@ def expand_path(path: str | os.PathLike[str]) -> Path:
         '~$photo.jpg'
     """
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises where there is no such user.)
+
+
+def folded(name: str | os.PathLike[str]) -> str:
+    """A name as the file systems of macOS and Windows compare it."""
+    return unicodedata.normalize("NFC", os.fspath(name)).casefold()
 
 
 def cache_folder() -> Path:

@@ -64,6 +64,7 @@ def test_the_wheel_trains_and_predicts_outside_the_checkout(tmp_path):
     write_classes(tmp_path / "support", [2, 2])
     out = command("fewshot_jax.predict", "--model", "omniglot", "--support", "support", "support/class01/0.png")
     assert out.splitlines()[1].startswith("class01")
+    assert "accuracy" in json.loads(command("fewshot_jax", "check", "support", "--model", "omniglot", "--json"))
     assert package_files(tmp_path / "site") - package_files(ROOT) == {
         f"presets/{f.name}" for f in ROOT.glob("configs/*.*")
     }

@@ -3,7 +3,6 @@
 import collections
 import heapq
 import os
-import unicodedata
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from PIL import Image
 
 from fewshot_jax.data.folder import image_files
 from fewshot_jax.errors import UserError
-from fewshot_jax.files import expand_path
+from fewshot_jax.files import expand_path, folded
 from fewshot_jax.inference.given_masks import Example, as_pairs
 from fewshot_jax.inference.segmenter import CoSegmenter, OnError, Segmentation
 from fewshot_jax.plots.sheet import MOST_CELLS, Cell, save_sheet, thumbnail
@@ -37,21 +36,16 @@ class MaskFile(NamedTuple):
 
 def mask_names(photos: list[Path]) -> list[Path]:
     """`<stem>.png`, or where stems clash `<name>.png`, numbered if even that does."""
-
-    def key(path: Path) -> str:
-        """As the file systems of macOS and Windows compare names."""
-        return unicodedata.normalize("NFC", str(path)).casefold()
-
     plain = [photo.with_suffix(".png") for photo in photos]
-    uses = collections.Counter(map(key, plain))
+    uses = collections.Counter(map(folded, plain))
     taken, names = set(uses), []
     for photo, name in zip(photos, plain, strict=True):
-        if uses[key(name)] > 1:
+        if uses[folded(name)] > 1:
             options = (
                 photo.with_name(f"{photo.name}{f'.{n}' if n > 1 else ''}.png") for n in range(1, len(photos) + 2)
             )
-            name = next(option for option in options if key(option) not in taken)
-            taken.add(key(name))
+            name = next(option for option in options if folded(option) not in taken)
+            taken.add(folded(name))
         names.append(name)
     return names
 

@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import os
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING
 from fewshot_jax.console import track
 from fewshot_jax.data.inputs import image_list
 from fewshot_jax.errors import UserError
-from fewshot_jax.files import check_writable, expand_path
+from fewshot_jax.files import check_writable, expand_path, folded
 from fewshot_jax.storage.outputs import fingerprint, is_own, updating, write_output
 
 if TYPE_CHECKING:
@@ -87,20 +86,16 @@ def check_sort_folder(folder: Path, unsure_below: float) -> None:
 
 def folder_names(labels: Sequence[Hashable]) -> dict[Hashable, str]:
     """For each label a name that every system takes, and tells from the others. An altered one ends in a digest."""
-    uses = Counter(map(_folded, [UNKNOWN, UNSURE, *map(str, labels)]))
+    uses = Counter(map(folded, [UNKNOWN, UNSURE, *map(str, labels)]))
 
     def name(label: Hashable) -> str:
         text = str(label)
         safe = _shortened(_UNSAFE.sub("_", "".join(each if each.isprintable() else "_" for each in text)))
-        if safe == text and uses[_folded(text)] == 1:
+        if safe == text and uses[folded(text)] == 1:
             return text
         return f"{safe}-{hashlib.sha256(ascii(label).encode()).hexdigest()[:8]}"
 
     return {label: name(label) for label in labels}
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _shortened(name: str) -> str:
@@ -113,7 +108,7 @@ def _likeness(file: Path) -> tuple[str, str | None]:
 
 
 def _family(file: Path) -> str:
-    return _folded(_NUMBERS.sub("", _shortened(file.stem)) + file.suffix)
+    return folded(_NUMBERS.sub("", _shortened(file.stem)) + file.suffix)
 
 
 def _copy(files: Sequence[Path], places: Sequence[Path], present: Sequence[Path]) -> list[Path]:
@@ -122,7 +117,7 @@ def _copy(files: Sequence[Path], places: Sequence[Path], present: Sequence[Path]
     for file in present:
         if _family(file) in families:
             spare.setdefault(_likeness(file), []).append(file)
-    taken = {_folded(str(file)) for file in present}
+    taken = {folded(file) for file in present}
     numbers: Counter[Path] = Counter()
 
     def free_name(file: Path, place: Path) -> Path:
@@ -130,8 +125,8 @@ def _copy(files: Sequence[Path], places: Sequence[Path], present: Sequence[Path]
             numbers[place / file.name] += 1
             number = numbers[place / file.name]
             name = place / f"{_shortened(file.stem)}{f' ({number})' if number > 1 else ''}{file.suffix}"
-            if _folded(str(name)) not in taken:
-                taken.add(_folded(str(name)))
+            if folded(name) not in taken:
+                taken.add(folded(name))
                 return name
 
     copies, likenesses = [], set()

@@ -3,7 +3,6 @@
 import hashlib
 import io
 import os
-import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import BinaryIO, Literal
 
 from fewshot_jax.console import console
 from fewshot_jax.errors import UserError
-from fewshot_jax.files import check_writable, holding, write_whole
+from fewshot_jax.files import check_writable, folded, holding, write_whole
 from fewshot_jax.storage.marks import has_mark, marked
 
 Kind = Literal[
@@ -58,8 +57,7 @@ def check_outputs(
     names: set[str] = set()
     existing: dict[tuple[int, int], tuple[Path, Kind]] = {}
     for path, kind in outputs:
-        # As the file systems of macOS and Windows compare names.
-        name = unicodedata.normalize("NFC", os.path.realpath(path)).casefold()
+        name = folded(os.path.realpath(path))
         if name in names:
             raise UserError(f"{path} would be written twice. Give each output its own name.")
         names.add(name)

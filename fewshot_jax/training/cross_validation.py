@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Bool, Int
 
-from fewshot_jax.config import Config
+from fewshot_jax.config import Config, updated
 from fewshot_jax.console import console
 from fewshot_jax.data.image_set import ImageSet
 from fewshot_jax.encoders.base import Variables
@@ -41,7 +41,8 @@ def cross_validate(
     Returns:
         The comparison.
     """
-    baseline = Model.of(untrained_config(config.model.encoder), {})
+    same_precision = {"model.precision": config.model.precision}  # So that both share the cached features.
+    baseline = Model.of(updated(untrained_config(config.model.encoder), same_precision), {})
     baseline_inputs = network_inputs(examples, baseline.network.encoder, config.data)
     # A class's images are in the order of their identities, which says nothing of when or how they were taken.
     folds: Int[np.ndarray, "images"] = np.arange(len(examples.labels)) % FOLDS
