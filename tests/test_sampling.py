@@ -102,4 +102,5 @@ def test_names_stay_text_in_each_form_of_a_comparison():
 def test_episodes_whose_head_factorises_a_matrix_go_one_by_one_since_batches_can_deadlock(head, batched):
     features, episodes = np.ones((198, 16), np.float32), draw_test_episodes(IMAGES, SHAPE, EvalConfig())
     program = _classify.trace(Model.of(Config(head=head), {}), (features, features), episodes.select(slice(4)), None)
-    assert ("scan" in {step.primitive.name for step in program.jaxpr.eqns}) != batched
+    rounds = [step.params["length"] for step in program.jaxpr.eqns if step.primitive.name == "scan"]
+    assert rounds == [1 if batched else 4]
