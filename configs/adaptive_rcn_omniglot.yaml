@@ -1,6 +1,6 @@
 # Both papers together: the adaptive triplet loss added on the compare network's features
 #   fewshot-jax train --config adaptive_rcn_omniglot
-# Not run in full.
+# Not run in full. docs/results.md has 3,000 steps of it on 5-way episodes.
 method: compare
 data: {source: omniglot, split: shuffled}
 episode: {ways: 20, shots: 1, queries: 10}

@@ -1,6 +1,6 @@
 # The triplet paper's recipe: adaptive margin, penalty and reward
 #   fewshot-jax train --config adaptive_triplet_fashion_mnist
-# AUC 0.977, in 75 seconds on one core of an AMD EPYC.
+# docs/results.md has its figures.
 method: triplet
 data: {source: fashion_mnist, split: images}
 episode: {ways: 10, shots: 1, queries: 5}

@@ -1,6 +1,6 @@
 # Our strongest embedding of Fashion-MNIST
 #   fewshot-jax train --config best_fashion_mnist
-# AUC 0.985 and 86% recall at a false-positive rate of 1e-2, in 6 minutes on one core of an AMD EPYC.
+# docs/results.md has its figures.
 method: triplet
 data: {source: fashion_mnist, split: images}
 episode: {ways: 10, shots: 1, queries: 5}

@@ -1,6 +1,6 @@
 # Our best recipe for Omniglot: the ready model omniglot
 #   fewshot-jax train --config best_omniglot
-# 98.87% on 20-way 1-shot, in 95 minutes on one core of an AMD EPYC (Zen 3).
+# docs/results.md has its figures.
 method: prototype
 data: {source: omniglot, split: shuffled, size: 36, crop_to_ink: true, train_on_validation: true}
 episode: {ways: 20, shots: 1, queries: 5}

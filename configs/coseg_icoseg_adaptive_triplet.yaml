@@ -1,6 +1,6 @@
 # The plain CoSegNet with the adaptive triplet loss, for the paper's comparison
 #   fewshot-jax train --config coseg_icoseg_adaptive_triplet
-# Jaccard 0.894, in about 1 minute on one core of an AMD EPYC, and 2 more for the features the first time.
+# docs/segmentation.md has its figures.
 method: cosegment
 data: {source: icoseg, size: 336}
 episode: {ways: 4, groups: 4, shots: 1, queries: 1}

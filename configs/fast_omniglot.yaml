@@ -1,6 +1,6 @@
 # Our quick recipe for Omniglot; one model for any ways and shots
 #   fewshot-jax train --config fast_omniglot
-# 98.73% on 20-way 1-shot, in 7 minutes on one core of an AMD EPYC (Zen 3).
+# docs/results.md has its figures.
 method: prototype
 data: {source: omniglot, split: shuffled, crop_to_ink: true}
 episode: {ways: 20, shots: 1, queries: 5}

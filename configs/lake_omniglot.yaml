@@ -1,6 +1,6 @@
 # Our recipe on the background alphabets alone, tested on Lake's within-alphabet runs
 #   fewshot-jax train --config lake_omniglot
-# 1 error in 400, in 45 minutes on one core of an AMD EPYC (Zen 3).
+# docs/results.md has its figures.
 method: prototype
 data: {source: omniglot, split: lake, size: 36, crop_to_ink: true, train_on_validation: true}
 episode: {ways: 20, shots: 1, queries: 1, groups: 1}

@@ -1,6 +1,6 @@
 # The Robust Compare Network with the paper's settings, 20-way 1-shot
 #   fewshot-jax train --config rcn_omniglot_20way_1shot
-# Not run in full. With train.steps=2000 eval.episodes=10000: 92.7% in 12 minutes on one core of an AMD EPYC (Zen 3).
+# Not run in full. docs/results.md has it at 2,000 steps.
 method: compare
 data: {source: omniglot, split: shuffled}
 episode: {ways: 20, shots: 1, queries: 10}

@@ -1,6 +1,6 @@
 # The Robust Compare Network with the paper's settings, 5-way 1-shot
 #   fewshot-jax train --config rcn_omniglot_5way_1shot
-# With transductive=true: 99.44% in about an hour on one core of an AMD EPYC. Not run in full without it.
+# docs/results.md has its figures.
 method: compare
 data: {source: omniglot, split: shuffled}
 episode: {ways: 5, shots: 1, queries: 19}

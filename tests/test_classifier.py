@@ -299,7 +299,7 @@ def test_a_class_with_only_a_name_can_be_predicted_and_needs_no_text_tower_once_
 def test_training_does_not_change_what_is_known(shapes, tiny_dinov2, fitted, tmp_path):
     settings = {
         "method": "prototype",
-        "model": {"encoder": str(tiny_dinov2), "depth": 1},
+        "model": {"encoder": str(tiny_dinov2), "depth": 1, "precision": "bfloat16"},
         "data": {"source": str(shapes), "size": 56},
     }
     train(

@@ -104,7 +104,7 @@ def open_onnx():
 )
 def test_the_file_answers_as_its_classifier_does_at_any_size(model, head, tiny_dinov2, open_onnx, tmp_path, capfd):
     labels = ["猫", 7, 'a "b"']
-    classifier = FewShotClassifier(model or tiny_dinov2, None if model else 56, head=head)
+    classifier = FewShotClassifier(model or tiny_dinov2, None if model else 56, head=head, precision="float32")
     classifier.fit([photo(index % 3, index, (32, 32)) for index in range(9)], labels * 3).export(tmp_path / "x.onnx")
     session = open_onnx(tmp_path / "x.onnx")
     assert "onnxruntime" not in capfd.readouterr().err
