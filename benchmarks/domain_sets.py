@@ -23,6 +23,7 @@ from fewshot_jax.inference.loading import load_model
 
 DOMAINS = ("aerial", "blood_cells", "groceries", "leaves", "signs", "steel", "textures")
 CALTECH, LOOK_ALIKES, CHARACTERS = "caltech", "look-alikes", "characters"
+EXACT_VARIABLE = "FEWSHOT_JAX_BENCHMARK_EXACT"
 _CHARACTER_COUNT = 60
 _LOOK_ALIKE_GROUPS = (
     ("Leopards", "cougar_body"),
@@ -117,4 +118,4 @@ def _data() -> Path:
 @functools.cache
 def _embedder(classifier: str) -> Embedder:
     model, head = CLASSIFIERS.get(classifier, (classifier, None))
-    return Embedder(load_model(model), head=head)
+    return Embedder(load_model(model), head=head, precision="float32" if os.environ.get(EXACT_VARIABLE) else None)

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from fewshot_jax import CoSegmenter, FewShotClassifier
-from fewshot_jax.config import load_config, updated
+from fewshot_jax.config import load_config
 from fewshot_jax.errors import UserError
 from fewshot_jax.inference.loading import load_model
 from fewshot_jax.inference.testing import evaluate
@@ -78,7 +78,7 @@ def test_each_kind_of_run_gives_its_result_and_trains_on_as_it_did(name, shapes,
     result = train(config, run)
     for key in {"accuracy", "auc", "jaccard"} & expected.keys():
         assert result[key] == pytest.approx(expected[key], abs=2e-3)
-    train(updated(config, {"train.steps": 22}), run)
+    train(load_config(run / "config.yaml", {"train.steps": 22}), run)
     # Co-segmentation now draws its random triplets from another key, and they weigh a tenth.
     tolerance = 0.05 if name == "coseg_run" else 1e-3
     assert read_log(run)[-1]["loss"] == pytest.approx(

@@ -20,6 +20,7 @@ class FewShotClassifier(Learner, ClassifierMixin, TransformerMixin, BaseEstimato
         precision: "float32" runs a pretrained encoder exactly. By default its large products are in "bfloat16".
 
     Example:
+        >>> import numpy as np
         >>> bars = [np.pad(np.zeros((20, width), np.uint8), 6, constant_values=255) for width in (2, 3, 4)]
         >>> classifier = FewShotClassifier("omniglot").fit([bars[0], bars[1].T], ["upright", "lying"])
         >>> classifier.predict([bars[2], bars[2].T]).tolist()
