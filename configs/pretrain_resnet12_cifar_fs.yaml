@@ -1,6 +1,6 @@
 # ResNet-12 on CIFAR-FS, trained on all 64 classes at once with a cosine classifier
 #   fewshot-jax train --config pretrain_resnet12_cifar_fs
-# Not run in full.
+# Not run in full. docs/results.md shows that it learns.
 method: pretrain
 data: {source: cifar_fs}
 episode: {ways: 5, shots: 1, queries: 15}

@@ -138,7 +138,12 @@ def _cifar_table() -> Table:
         "Relation Net": Run("relation_net_cifar_fs", "rcn_cifar_fs", _NETWORKS["relation_net"]),
         "RCN": Run("rcn_cifar_fs", "rcn_cifar_fs"),
     }
-    rows = {label: [Cell([run]), Cell([run], test={"episode.shots": 5})] for label, run in methods.items()}
+    # As Lee et al. 2019 tabulate them. R2D2's are from a far wider network.
+    published = {"Prototypical network": (0.555, 0.72), "R2D2": (0.653, 0.794), "Relation Net": (0.55, 0.693)}
+    rows = {}
+    for label, run in methods.items():
+        one, five = published.get(label, (None, None))
+        rows[label] = [Cell([run], published=one), Cell([run], published=five, test={"episode.shots": 5})]
     return Table("The standard methods on CIFAR-FS", _SETTING_NAMES[:2], rows)
 
 
