@@ -98,7 +98,7 @@ def best_linear_model(classifier: str, name: str, shots: int, draws: int) -> Fig
 
 def accuracy(draws: int) -> None:
     def own(classifier: str, shots: int, name: str) -> Figures | None:
-        if name == CALTECH and classifier not in ("prototype", "default"):  # SigLIP would take long over it.
+        if name == CALTECH and classifier == "siglip2-base":
             return None
         return {"": outcomes(classifier, name, shots, draws)[0].mean()}
 
