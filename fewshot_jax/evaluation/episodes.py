@@ -125,4 +125,4 @@ def _side_by_side(solve: Callable[[Episodes], Logits], tasks: Episodes, width: i
         return 1
     room = _NUMBERS_SIDE_BY_SIDE * (1 if is_cpu else _ACCELERATOR_FACTOR)
     most = max(room // ((tasks.support.shape[1] + tasks.queries.shape[1]) * width), 1)
-    return max(each for each in range(1, most + 1) if count % each == 0)
+    return max(each for each in range(1, min(most, count) + 1) if count % each == 0)
