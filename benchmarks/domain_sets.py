@@ -13,6 +13,7 @@ from typing import Self
 
 import numpy as np
 
+from fewshot_jax.config import updated
 from fewshot_jax.data.folder import class_files
 from fewshot_jax.inference.checking import Checker
 from fewshot_jax.inference.cross_validation import CrossValidation
@@ -23,7 +24,6 @@ from fewshot_jax.inference.loading import load_model
 
 DOMAINS = ("aerial", "blood_cells", "groceries", "leaves", "signs", "steel", "textures")
 CALTECH, LOOK_ALIKES, CHARACTERS = "caltech", "look-alikes", "characters"
-EXACT_VARIABLE = "FEWSHOT_JAX_BENCHMARK_EXACT"
 _CHARACTER_COUNT = 60
 _LOOK_ALIKE_GROUPS = (
     ("Leopards", "cougar_body"),
@@ -34,12 +34,15 @@ _LOOK_ALIKE_GROUPS = (
     ("lotus", "sunflower"),
 )
 _LOOK_ALIKE_PHOTOS = 16
-# The model and head of each. The first is what the last release did by default.
+EXACT = {"model.precision": "float32", "model.patch_share": 1}
+# The model of each, and its settings. The first is what version 0.2 did by default.
 CLASSIFIERS = {
-    "prototype": ("dinov2-small", "prototype"),
-    "default": ("dinov2-small", None),
-    "siglip2-base": ("siglip2-base", None),
-    "accurate": ("accurate", None),
+    "prototype": ("dinov2-small", EXACT | {"head": "prototype"}),
+    "default": ("dinov2-small", {}),
+    "default, exact": ("dinov2-small", EXACT),
+    "default, int8": ("dinov2-small", {"model.precision": "int8"}),
+    "siglip2-base": ("siglip2-base", {}),
+    "accurate": ("accurate", {}),
 }
 
 _SCRATCH = tempfile.TemporaryDirectory()
@@ -117,5 +120,6 @@ def _data() -> Path:
 
 @functools.cache
 def _embedder(classifier: str) -> Embedder:
-    model, head = CLASSIFIERS.get(classifier, (classifier, None))
-    return Embedder(load_model(model), head=head, precision="float32" if os.environ.get(EXACT_VARIABLE) else None)
+    model, settings = CLASSIFIERS.get(classifier, (classifier, {}))
+    stored = load_model(model)
+    return Embedder(dataclasses.replace(stored, config=updated(stored.config, settings)))

@@ -6,7 +6,6 @@ Needs domains/, photos/ and omniglot/ under $FEWSHOT_JAX_DATA, and cleanlab for 
 import argparse
 import dataclasses
 import functools
-import os
 import resource
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,7 +17,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 from benchmarks import common
-from benchmarks.domain_sets import CALTECH, CHARACTERS, CLASSIFIERS, DOMAINS, EXACT_VARIABLE, LOOK_ALIKES, Pool, joined
+from benchmarks.domain_sets import CALTECH, CHARACTERS, CLASSIFIERS, DOMAINS, LOOK_ALIKES, Pool, joined
 from fewshot_jax.command import prepare_process
 from fewshot_jax.heads.auto import blocks_or_whole
 from fewshot_jax.heads.auto_blocks import columns
@@ -109,7 +108,7 @@ def accuracy(draws: int) -> None:
         for shots in (1, 5, 10):
             for classifier in CLASSIFIERS:
                 yield f"{shots} a class: {classifier}", functools.partial(own, classifier, shots)
-                if classifier != "siglip2-base":
+                if classifier in COMPARED:
                     yield f"{shots} a class: scikit-learn on its features", functools.partial(linear, classifier, shots)
 
     table(rows(), (LOOK_ALIKES, CALTECH))
@@ -293,9 +292,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=[name for name in TABLES if name != "speed"])
     parser.add_argument("--draws", type=int, default=20)
-    parser.add_argument("--exact", action="store_true", help="run the encoders in float32")
     arguments = parser.parse_args()
-    os.environ[EXACT_VARIABLE] = "1" * arguments.exact
     prepare_process()
     common.print_machine("scikit-learn")
     for name in arguments.tables:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import statistics
 import tempfile
 import time
 import warnings
@@ -24,7 +23,8 @@ from fewshot_jax.encoders.cache import LIMIT_VARIABLE
 
 Labeller = Callable[[list[Path]], object]
 
-SIZE = 224
+SIZE, TURNS = 224, 7
+OURS = {"Ours": {}, "Ours, int8": {"precision": "int8"}, "Ours, exact": {"precision": "float32", "patch_share": 1}}
 MEAN, DEVIATION = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
 
 
@@ -59,8 +59,8 @@ def onnx_labeller(model: Path, examples: list[Path]) -> Labeller:
     return lambda files: (embed(files) @ prototypes.T).argmax(1)
 
 
-def rates(labellers: list[Labeller], files: list[Path]) -> list[float]:
-    """Images a second, as the median of three turns each."""
+def rates(labellers: list[Labeller], files: list[Path]) -> np.ndarray:
+    """Images a second, as [labellers, turns]. The turns are short, so that a machine's slow spells fall on all."""
 
     def rate(label: Labeller) -> float:
         start = time.perf_counter()
@@ -69,7 +69,7 @@ def rates(labellers: list[Labeller], files: list[Path]) -> list[float]:
 
     for label in labellers:
         label(files[:1])
-    return [statistics.median(each) for each in zip(*(map(rate, labellers) for _ in range(3)), strict=True)]
+    return np.transpose([list(map(rate, labellers)) for _ in range(TURNS)])
 
 
 def main() -> None:
@@ -86,13 +86,13 @@ def main() -> None:
         for source, target in zip(small, large, strict=False):
             Image.blend(Image.open(source).convert("RGB").resize(noise.size), noise, 0.1).save(target, quality=92)
 
-        ours = [FewShotClassifier(precision=each).fit(examples, range(len(examples))) for each in (None, "float32")]
+        ours = [FewShotClassifier(**each).fit(examples, range(len(examples))) for each in OURS.values()]
         labellers = [each.predict for each in ours] + [onnx_labeller(each, examples) for each in export_peers(folder)]
-        common.print_header(["Images a second", "Ours", "Ours, exact", "ONNX Runtime", "Ratio", "Its int8", "Ratio"])
+        common.print_header(["Images a second", *OURS, "ONNX Runtime", "Ratio", "Its int8", "Ratio"])
         for name, photos in (("Caltech-101", small), ("12-megapixel JPEG files", large)):
-            default, exact, *peers = rates(labellers, photos)
-            beside = [cell for peer in peers for cell in (f"{peer:.1f}", f"**{default / peer:.2f}×**")]
-            common.print_row(name, f"{default:.1f}", f"{exact:.1f}", *beside)
+            own, peers = np.split(rates(labellers, photos), [len(OURS)])
+            beside = [(f"{np.median(peer):.1f}", f"**{np.median(own[0] / peer):.2f}×**") for peer in peers]
+            common.print_row(name, *(f"{each:.1f}" for each in np.median(own, 1)), *beside[0], *beside[1])
 
         ours[0].save(folder / "saved")
         runs = [common.run_module("fewshot_jax.predict", "--classifier", folder / "saved", each) for each in large[:3]]

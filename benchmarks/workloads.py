@@ -10,11 +10,12 @@ import numpy as np
 from fewshot_jax.config import Config
 from fewshot_jax.data.tasks import Task
 from fewshot_jax.encoders.checkpoints import Checkpoint
-from fewshot_jax.encoders.frozen_pass import frozen_pass
+from fewshot_jax.encoders.frozen_pass import FrozenPass
 from fewshot_jax.encoders.hub import Folder
 from fewshot_jax.encoders.precision import at_precision
 from fewshot_jax.encoders.transformer import Layout
 from fewshot_jax.encoders.vision import PatchEmbedding, VisionTower
+from fewshot_jax.models.batches import compiled
 from fewshot_jax.objectives.base import build_objective
 from fewshot_jax.training import devices
 from fewshot_jax.training.step import Batch, build_advance, build_init
@@ -69,4 +70,4 @@ def embedding(count: int, depth: int, precision: str) -> Work:
     tower, pixels = VisionTower(Layout(384, depth, heads=6, hidden=1536), patches), noise(count, 224, 224, 3)
     weights = jax.jit(lambda: tower.init(jax.random.key(0), pixels[:1], method="describe"))()
     variables = {"0": at_precision(Checkpoint(tower, weights, "", False, Folder(Path())), precision)}
-    return lambda: frozen_pass((tower,), 0, jax.device_put(variables, jax.config.jax_default_device), pixels)
+    return lambda: compiled(FrozenPass((tower,)))(jax.device_put(variables, jax.config.jax_default_device), pixels)

@@ -8,7 +8,7 @@ _OWNS_CACHE = "FEWSHOT_JAX_TEST_CACHE" not in os.environ
 if _OWNS_CACHE:
     os.environ["FEWSHOT_JAX_TEST_CACHE"] = tempfile.mkdtemp(prefix="fewshot-jax-tests-")
 os.environ["FEWSHOT_JAX_CACHE"] = os.environ["FEWSHOT_JAX_TEST_CACHE"]
-os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_PLATFORMS"] = os.environ.get("FEWSHOT_JAX_TEST_PLATFORMS", "cpu")
 
 import hypothesis  # noqa: E402
 import jax  # noqa: E402

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fewshot_jax.inference.learner import Learner
 
 DEFAULT_MODEL = "dinov2-small"
+_SETTINGS = ("head", "threshold", "precision", "patch_share")
 
 
 def add_sources(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +31,8 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         help=f"a ready model or a run's folder (default: {DEFAULT_MODEL}); for a saved classifier, its moved weights",
     )
     add("--size", type=command.positive, help="pixels a side for a pretrained model; smaller is faster")
-    add("--precision", choices=["bfloat16", "float32"], help="float32 runs a pretrained model exactly, and slower")
+    add("--precision", choices=["float32", "bfloat16", "int8"], help="of a pretrained model (default: bfloat16)")
+    add("--patch-share", type=float, metavar="SHARE", help="of an image, which a pretrained model sees (0.625)")
     add("--head", metavar="NAME", help="how classes are learned from the examples (default: the model's own)")
     add("--threshold", type=_share, metavar="SHARE", help="how many of your classes' photos pass as known (95%%)")
     add(
@@ -82,9 +84,9 @@ def model_files(arguments: argparse.Namespace) -> list[Path]:
 def check_sources(arguments: argparse.Namespace) -> None:
     if not (arguments.support or arguments.classifier or arguments.names):
         raise UserError("Give examples with --support, or a saved --classifier.")
-    for option in ("size", "precision"):
-        if arguments.classifier and getattr(arguments, option):
-            raise UserError(f"A saved classifier has its own {option}: leave out --{option}.")
+    for option in ("size", "precision", "patch_share"):
+        if arguments.classifier and getattr(arguments, option) is not None:
+            raise UserError(f"A saved classifier has its own {option}: leave out --{option.replace('_', '-')}.")
 
 
 def own_labels(classifier: "Learner", names: list[str]) -> list[Hashable]:
@@ -99,7 +101,7 @@ def fitted(arguments: argparse.Namespace, files: list[Path], labels: list[str]) 
     from fewshot_jax.inference.learner import Learner
 
     plugins.load(arguments.plugin)
-    settings = {name: value for name in ("head", "threshold", "precision") if (value := getattr(arguments, name))}
+    settings = {name: value for name in _SETTINGS if (value := getattr(arguments, name)) is not None}
     if arguments.classifier:
         classifier = Learner.load(arguments.classifier, model=arguments.model)
         vars(classifier).update(settings)

@@ -67,7 +67,8 @@ class ModelConfig(Section):
     encoder: str = "conv4"
     frozen: bool | None = None
     tuned_blocks: int = Field(default=0, ge=0, le=100)
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Literal["float32", "bfloat16", "int8"] = "float32"
+    patch_share: float = Field(default=1, ge=0.25, le=1)
     width: Width = 64
     depth: int = Field(default=2, ge=0, le=32)
     pooling: Literal["antialiased", "plain"] = "antialiased"

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, UInt8
 from PIL import Image
 
 from fewshot_jax.config.schema import DataConfig
@@ -91,8 +91,7 @@ def load_groups(config: DataConfig, ways: int) -> Splits:
         image = read_image(io.BytesIO(members[photo.image]), name=f"{location / photo.image}")
         mask = read_mask(members[photo.mask], f"{location / photo.mask}")
         mask.check_fits(image.size, f"{location / photo.mask}")
-        coverage = mask.coverage().resize((config.size, config.size), Image.Resampling.BOX)
-        return np.dstack([to_pixels(image, config.size, 3), np.asarray(coverage)])
+        return with_coverage(image, mask.coverage(), config.size)
 
     def decode() -> Classes:
         for name, group in track(groups.items(), len(groups), "Reading groups"):
@@ -107,6 +106,11 @@ def load_groups(config: DataConfig, ways: int) -> Splits:
     if config.images_per_class:
         return dataclasses.replace(splits, train=splits.train.part(0, config.images_per_class))
     return splits
+
+
+def with_coverage(photo: Image.Image, mask: Image.Image, size: int) -> UInt8[np.ndarray, "size size 4"]:
+    """A photo stretched to a square, with the object's share of each pixel as a fourth channel."""
+    return np.dstack([to_pixels(photo, size, 3), np.asarray(mask.resize((size, size), Image.Resampling.BOX))])
 
 
 def _pair_up(location: Path, paths: list[PurePosixPath], is_icoseg: bool) -> dict[str, list[_Photo]]:

@@ -5,9 +5,9 @@ import os
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Bool, Int, Shaped
 from PIL import Image
-from scipy import ndimage
 
 from fewshot_jax.data.appearance import turn_to_upright
 from fewshot_jax.data.images import ImageLike, as_array, describe, read_image
@@ -208,7 +208,7 @@ def _from_numbers(labels: Labels, name: str) -> Labels:
 
 def _is_border(labels: Labels, inside: int, border: int, outside: int, even: bool) -> bool:
     """Whether `border` keeps the two others apart and, if `even`, is a narrow band of one width."""
-    to_inside, to_outside = (ndimage.distance_transform_edt(labels != each) for each in (inside, outside))
+    to_inside, to_outside = (scipy.ndimage.distance_transform_edt(labels != each) for each in (inside, outside))
     outline = labels[to_inside == 1]
     if (outline == outside).mean() > 0.1:
         return False

@@ -4,7 +4,10 @@ For each tower come its summary and the statistics of its inner layers. Where th
 tower's tokens follow, as they go into those blocks.
 """
 
+import dataclasses
 import functools
+import itertools
+import operator
 from collections.abc import Sequence
 
 import flax.linen as nn
@@ -13,8 +16,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from fewshot_jax.encoders.base import Variables, infer
+from fewshot_jax.encoders.selection import middle, telling_patches
 from fewshot_jax.encoders.transformer import Tokens
-from fewshot_jax.encoders.vision import Patches, Pixels, Summary, VisionTower
+from fewshot_jax.encoders.vision import Pixels, Summary, VisionTower
 from fewshot_jax.losses.distances import unit_length
 
 # Raise this when the vector's meaning changes, so that no one is served cached features of the old code.
@@ -33,39 +37,45 @@ def inner_layers(tower: VisionTower) -> list[tuple[int, str]]:
     return list(dict.fromkeys((block * depth // 12, statistic) for block, statistic in layers))
 
 
-def _centre(patches: Patches) -> Summary:
-    """The mean over the middle half of each side, where people put what a photo is of."""
-    rows, columns = (slice(side // 4, side - side // 4) for side in patches.shape[1:3])
-    return patches[:, rows, columns].mean((1, 2))
-
-
-def _spread(patches: Patches) -> Summary:
-    return patches.std((1, 2))
-
-
-_STATISTICS = {"centre": _centre, "spread": _spread}
-
-
 def on_one_scale(summaries: Sequence[Summary]) -> list[Summary]:
     return [_JOINED_LENGTH * unit_length(each) if len(summaries) > 1 else each for each in summaries]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def frozen_pass(
-    towers: tuple[VisionTower, ...], tuned_blocks: int, variables: Variables, pixels: Pixels
-) -> Float[Array, "batch features"]:
-    """`variables` holds each tower's under its position, as text."""
-    passes = [_run(tower, variables[str(index)], pixels) for index, tower in enumerate(towers)]
-    blocks, tokens = [], []
-    for tower, summary, (_, states) in zip(towers, on_one_scale([each[0] for each in passes]), passes, strict=True):
-        blocks.append(summary)
-        for layer, statistic in inner_layers(tower):
-            patches = nn.standardize(tower.on_grid(states[layer], pixels), epsilon=1e-6)
-            blocks.append(_STATISTICS[statistic](patches))
-        if tuned_blocks:
-            tokens.append(states[-tuned_blocks].reshape(pixels.shape[0], -1))
-    return jnp.concatenate(blocks + tokens, 1)
+@dataclasses.dataclass(frozen=True)
+class FrozenPass:
+    """A compiled function of the towers' variables, each under its position as text, and of pixels.
 
+    Attributes:
+        patch_share: of each image's patches, which the towers see.
+    """
 
-def _run(tower: VisionTower, variables: Variables, pixels: Pixels) -> tuple[Summary, list[Tokens]]:
-    return infer(tower, variables, infer(tower, variables, pixels, method="tokens"), method="finish")
+    towers: tuple[VisionTower, ...]
+    tuned_blocks: int = 0
+    patch_share: float = 1.0
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def __call__(self, variables: Variables, pixels: Pixels) -> Float[Array, "batch features"]:
+        passes = (self._run(tower, variables[str(index)], pixels) for index, tower in enumerate(self.towers))
+        summaries, statistics, states = zip(*passes, strict=True)
+        blocks = [[summary, *inner] for summary, inner in zip(on_one_scale(summaries), statistics, strict=True)]
+        tokens = [each[-self.tuned_blocks].reshape(pixels.shape[0], -1) for each in states if self.tuned_blocks]
+        return jnp.concatenate([*itertools.chain(*blocks), *tokens], 1)
+
+    def _run(
+        self, tower: VisionTower, variables: Variables, pixels: Pixels
+    ) -> tuple[Summary, list[Summary], list[Tokens]]:
+        tokens, leading = infer(tower, variables, pixels, method="tokens"), tower.embedding.leading
+        central = jnp.asarray(middle(pixels.shape[1] // tower.patch), jnp.float32)[None]
+        if self.patch_share < 1:
+            kept = telling_patches(pixels, tower.patch, self.patch_share)
+            tokens = jnp.concatenate([tokens[:, :leading], jax.vmap(operator.getitem)(tokens[:, leading:], kept)], 1)
+            central = central[0, kept]
+        summary, states = infer(tower, variables, tokens, method="finish")
+
+        def statistic(layer: int, kind: str) -> Summary:
+            patches = nn.standardize(states[layer][:, leading:], epsilon=1e-6)
+            if kind == "spread":
+                return patches.std(1)
+            return (patches * central[..., None]).sum(1) / central.sum(1, keepdims=True).clip(1)
+
+        return summary, list(itertools.starmap(statistic, inner_layers(tower))), states

@@ -1,7 +1,8 @@
-"""A frozen tower's large products in bfloat16, which most recent processors multiply twice as fast as float32."""
+"""A frozen tower's large products in bfloat16 or int8, which most processors multiply faster than float32."""
 
 import functools
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ import numpy as np
 
 from fewshot_jax.encoders.base import Variables
 from fewshot_jax.encoders.checkpoints import Checkpoint
+from fewshot_jax.encoders.transformer import to_int8
 
 _PROCESSOR_FACTS = Path("/proc/cpuinfo")
 
@@ -27,22 +29,39 @@ def arithmetic(precision: str) -> tuple[str, bool]:
 
 
 def at_precision(checkpoint: Checkpoint, precision: str) -> Variables:
-    """Its weights. For bfloat16 its blocks' kernels are rounded on every device, so that all compute one function."""
-    return checkpoint.variables if precision == "float32" else _rounded(checkpoint, multiplies_bfloat16())
+    """Its weights. Its blocks' kernels are rounded alike on every device, so that all compute one function."""
+    return checkpoint.variables if precision == "float32" else _rounded(checkpoint, *arithmetic(precision))
 
 
 def widened(variables: Variables) -> Variables:
     """The same values in float32, for a program that must run anywhere."""
-    return jax.tree.map(lambda each: np.asarray(each, np.float32) if each.dtype == jnp.bfloat16 else each, variables)
+
+    def widen(layer: Any) -> Any:
+        if not _is_dense(layer) or layer["kernel"].dtype not in (jnp.bfloat16, jnp.int8):
+            return layer
+        kernel = np.asarray(layer["kernel"], np.float32) * np.asarray(layer.get("steps", 1), np.float32)
+        return {name: each for name, each in layer.items() if name != "steps"} | {"kernel": kernel}
+
+    return jax.tree.map(widen, variables, is_leaf=_is_dense)
 
 
 @functools.lru_cache(maxsize=4)
-def _rounded(checkpoint: Checkpoint, kept_narrow: bool) -> Variables:
-    def rounded(path: tuple[jax.tree_util.DictKey, ...], weights: jax.Array) -> jax.Array:
-        if path[-1].key != "kernel" or not str(path[1].key).startswith("blocks_"):
-            return weights
-        narrow = np.asarray(weights).astype(jnp.bfloat16)
-        return jax.device_put(narrow if kept_narrow else narrow.astype(np.float32))
+def _rounded(checkpoint: Checkpoint, precision: str, kept_in_bfloat16: bool) -> Variables:
+    def rounded(layer: Any) -> Any:
+        if not _is_dense(layer):
+            return layer
+        kernel = np.asarray(layer["kernel"])
+        if precision == "int8":
+            return layer | dict(zip(("kernel", "steps"), jax.device_put(to_int8(kernel, axis=0)), strict=True))
+        narrow = kernel.astype(jnp.bfloat16)
+        return layer | {"kernel": jax.device_put(narrow if kept_in_bfloat16 else narrow.astype(np.float32))}
 
+    # The last block mostly runs for one token, so int8 would cost it accuracy and save no time.
+    params, count = checkpoint.variables["params"], checkpoint.module.layout.depth - (precision == "int8")
+    blocks = {name: params[name] for name in map("blocks_{}".format, range(count))}
     with jax.ensure_compile_time_eval():  # The weights are real arrays even if a traced module asks first.
-        return jax.tree.map_with_path(rounded, checkpoint.variables)
+        return {"params": params | jax.tree.map(rounded, blocks, is_leaf=_is_dense)}
+
+
+def _is_dense(part: Any) -> bool:
+    return isinstance(part, dict) and "kernel" in part

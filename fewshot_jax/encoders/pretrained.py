@@ -1,6 +1,5 @@
 """The encoder over one pretrained transformer, or several side by side, with what may be trained on top."""
 
-import functools
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,7 +17,7 @@ from fewshot_jax.data.cache import digest
 from fewshot_jax.encoders import hub
 from fewshot_jax.encoders.base import Backbone, Block, Encoder, Features, Images, Variables, infer
 from fewshot_jax.encoders.checkpoints import Checkpoint, load_checkpoint
-from fewshot_jax.encoders.frozen_pass import VERSION, frozen_pass, inner_layers, on_one_scale
+from fewshot_jax.encoders.frozen_pass import VERSION, FrozenPass, inner_layers, on_one_scale
 from fewshot_jax.encoders.precision import arithmetic, at_precision
 from fewshot_jax.encoders.texts import embed_class_names
 from fewshot_jax.encoders.vision import Summary
@@ -36,6 +35,7 @@ class PretrainedEncoder(Encoder):
         frozen: False trains the whole towers, from the pixels. Otherwise they are the `backbone`.
         tuned_blocks: how many of each tower's last blocks are trained, as copies, on the backbone's tokens.
         precision: of the backbone's large products.
+        patch_share: of each image's patches, which the backbone sees.
 
     Example:
         >>> PretrainedEncoder(checkpoint="dinov2-small+siglip2-base", tuned_blocks=1).is_frozen
@@ -48,6 +48,7 @@ class PretrainedEncoder(Encoder):
     frozen: bool | None = setting("model.frozen")
     tuned_blocks: int = setting("model.tuned_blocks")
     precision: str = setting("model.precision")
+    patch_share: float = setting("model.patch_share")
     width: int = setting("model.width")
     depth: int = setting("model.depth")
     size: int = setting("data.size")
@@ -99,6 +100,7 @@ class PretrainedEncoder(Encoder):
     @nn.nowrap
     def idle_settings(self) -> Mapping[str, str]:
         idle = {} if self.depth else {"model.width": "model.depth=0 adds no layer to the pretrained encoder"}
+        idle |= {"model.patch_share": "blocks that are trained see all patches"} if self._tunes_towers else {}
         unfrozen = dict.fromkeys(("model.tuned_blocks", "model.precision"), "model.frozen=false trains all blocks")
         return idle if self.is_frozen else idle | unfrozen
 
@@ -151,9 +153,10 @@ class PretrainedEncoder(Encoder):
     @nn.nowrap
     def _backbone(self, tuned_blocks: int) -> Backbone:
         checkpoints = self._checkpoints()
-        apply = functools.partial(frozen_pass, tuple(each.module for each in checkpoints), tuned_blocks)
+        share = 1.0 if self._tunes_towers else self.patch_share
+        apply = FrozenPass(tuple(each.module for each in checkpoints), tuned_blocks, share)
         variables = {str(index): at_precision(each, self.precision) for index, each in enumerate(checkpoints)}
-        recipe = VERSION, [inner_layers(each.module) for each in checkpoints], tuned_blocks, arithmetic(self.precision)
+        recipe = VERSION, list(map(inner_layers, apply.towers)), tuned_blocks, share, arithmetic(self.precision)
         return Backbone(apply, variables, self.fingerprint(), repr(recipe))
 
     @nn.nowrap

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from fewshot_jax.losses.distances import Vectors
+
 Tokens = Float[Array, "batch tokens width"]
 Weights = Float[Array, "batch heads queries tokens"]
 
@@ -40,7 +42,10 @@ class Layout:
 
 
 class Linear(nn.Module):
-    """A dense layer that multiplies at its kernel's precision, and sums at its inputs'."""
+    """A dense layer that multiplies at its kernel's precision, and sums at its inputs'.
+
+    An int8 kernel comes with `steps`, the worth of one level for each output. Each token is then rounded likewise.
+    """
 
     features: int
 
@@ -48,9 +53,20 @@ class Linear(nn.Module):
     def __call__(self, inputs: Array) -> Array:
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (inputs.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        rows = inputs.reshape(-1, len(kernel)).astype(kernel.dtype)
-        outputs = jnp.dot(rows, kernel, preferred_element_type=inputs.dtype) + bias[None]
-        return outputs.reshape(*inputs.shape[:-1], self.features)
+        rows = inputs.reshape(-1, len(kernel))
+        if kernel.dtype == jnp.int8:
+            levels, steps = to_int8(rows, axis=1)
+            products = jnp.dot(levels, kernel, preferred_element_type=jnp.int32).astype(inputs.dtype)
+            products *= steps * self.get_variable("params", "steps")
+        else:
+            products = jnp.dot(rows.astype(kernel.dtype), kernel, preferred_element_type=inputs.dtype)
+        return (products + bias[None]).reshape(*inputs.shape[:-1], self.features)
+
+
+def to_int8(values: Vectors, axis: int) -> tuple[Vectors, Vectors]:
+    """Whole levels, and the worth of one, such that the largest value along `axis` is 127 of them."""
+    steps = abs(values).max(axis, keepdims=True) / 127 + 1e-20
+    return (values * (1 / steps)).round().astype(jnp.int8), steps
 
 
 class Attention(nn.Module):

@@ -1,5 +1,6 @@
 """The vision tower of DINOv2 (Oquab et al. 2023), with registers (Darcet et al. 2024), SigLIP 2 and CLIP."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Shaped
 
-from fewshot_jax.encoders.base import Variables
+from fewshot_jax.encoders.base import Variables, infer
 from fewshot_jax.encoders.transformer import AttentionPool, Layout, Tokens, TransformerBlock, Weights
 
 Pixels = Shaped[Array, "batch height width 3"]  # From 0 to 255.
@@ -31,7 +32,7 @@ class PatchEmbedding(nn.Module):
     """From pixels to tokens: any class token and registers, and then the patches, row by row.
 
     Attributes:
-        patch: a patch's side in pixels. Pixels that fill no whole patch are left out.
+        patch: a patch's side in pixels.
         grid: the patches along a side of the images that it was trained on.
         leading: how many tokens come before the patches.
         antialias: whether the positions are smoothed when they are fitted to another grid.
@@ -51,9 +52,7 @@ class PatchEmbedding(nn.Module):
     def __call__(self, pixels: Pixels) -> Tokens:
         batch, rows, columns = pixels.shape[0], pixels.shape[1] // self.patch, pixels.shape[2] // self.patch
         mean, deviation = np.array([self.mean, self.deviation], np.float32).reshape(2, 1, 1, 1, 3)
-        normal = (pixels[:, : rows * self.patch, : columns * self.patch] / 255 - mean) / deviation
-        patches = normal.reshape(batch, rows, self.patch, columns, self.patch * 3).swapaxes(2, 3)
-        tokens = nn.Dense(self.width, name="patches")(patches.reshape(batch, rows * columns, -1))
+        tokens = nn.Dense(self.width, name="patches")(cut_into_patches((pixels / 255 - mean) / deviation, self.patch))
 
         positions = self.param("positions", nn.initializers.zeros, (self.grid, self.grid, self.width))
         if self.antialias:
@@ -128,7 +127,11 @@ class VisionTower(nn.Module):
     def _run(self, tokens: Tokens, done: int, first_token_only: bool) -> tuple[list[Tokens], Weights]:
         states = [tokens]
         for block in self.blocks[done:]:
-            tokens, weights = block(tokens, first_token_only and block is self.blocks[-1])
+            is_short = first_token_only and block is self.blocks[-1]
+            if self.is_initializing():
+                tokens, weights = block(tokens, is_short)
+            else:
+                tokens, weights = _run_block(self.layout, is_short, block.variables, tokens)
             states.append(tokens)
         return states, weights
 
@@ -138,6 +141,19 @@ class VisionTower(nn.Module):
         else:
             summary = self.norm(tokens[:, :1])
         return self.project(summary[:, 0]) if self.project else summary[:, 0], weights
+
+
+def cut_into_patches(pixels: Pixels, patch: int) -> Shaped[Array, "batch patches patch*patch*3"]:
+    """Row by row. Pixels that fill no whole patch are left out."""
+    batch, rows, columns = pixels.shape[0], pixels.shape[1] // patch, pixels.shape[2] // patch
+    whole = pixels[:, : rows * patch, : columns * patch].reshape(batch, rows, patch, columns, patch * 3)
+    return whole.swapaxes(2, 3).reshape(batch, rows * columns, -1)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _run_block(layout: Layout, first_token_only: bool, variables: Variables, tokens: Tokens) -> tuple[Tokens, Weights]:
+    """A function of its own, so that a tower's blocks are traced once between them."""
+    return infer(TransformerBlock(layout, parent=None), variables, tokens, first_token_only)
 
 
 def _bicubic(old: int, new: int) -> Float[np.ndarray, "new old"]:

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
-from scipy import special
 
 from fewshot_jax.evaluation.episodes import Predictions
 from fewshot_jax.evaluation.sampling import Episodes
@@ -43,8 +43,8 @@ def accuracy(predictions: Predictions, episodes: Episodes, other_classes: bool =
     if spread > 0 and 0 < mean < 1:
         trials = min(trials, mean * (1 - mean) * (_NORMAL_QUANTILE / spread) ** 2)
     right, wrong = mean * trials, (1 - mean) * trials
-    low = float(special.betaincinv(right, wrong + 1, 0.025)) if right else 0.0
-    high = float(special.betaincinv(right + 1, wrong, 0.975)) if wrong else 1.0
+    low = float(scipy.special.betaincinv(right, wrong + 1, 0.025)) if right else 0.0
+    high = float(scipy.special.betaincinv(right + 1, wrong, 0.975)) if wrong else 1.0
     classes = len(np.unique(episodes.classes[episodes.classes != PADDING]))
     over_episodes = float(_NORMAL_QUANTILE * accuracies.std(ddof=1) / np.sqrt(len(accuracies)))
     return Accuracy(mean, low, high, (high - low) / 2, over_episodes, images, classes)
@@ -79,7 +79,9 @@ def influences(predictions: Predictions, episodes: Episodes, other_classes: bool
 
 def half_width(kinds: Iterable[Influence]) -> float:
     """Of the 95% interval by whichever kind of unit gives the widest. Few units widen it further, by Student's t."""
-    return max(float(special.stdtrit(len(each) - 1, 0.975) * np.sqrt(len(each) * each.var(ddof=1))) for each in kinds)
+    return max(
+        float(scipy.special.stdtrit(len(each) - 1, 0.975) * np.sqrt(len(each) * each.var(ddof=1))) for each in kinds
+    )
 
 
 def _sums(units: Int[np.ndarray, "count"], values: Float[np.ndarray, "count"]) -> Float[np.ndarray, "units"]:

@@ -7,8 +7,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, Float
-from scipy.special import logsumexp, softmax
 
 from fewshot_jax.encoders.base import Block, Features
 from fewshot_jax.heads.auto_blocks import HostFeatures, HostLabels, columns, spread_over_classes
@@ -134,7 +134,7 @@ def _weight_of_names_alone(name_logits: HostFeatures, labels: HostLabels) -> flo
     if not name_logits.any():
         return 0
     weights = np.linspace(0, 1, 11)
-    owns = (softmax(weight * name_logits, 1)[np.arange(len(labels)), labels] for weight in weights)
+    owns = (scipy.special.softmax(weight * name_logits, 1)[np.arange(len(labels)), labels] for weight in weights)
     likelihoods = np.array([np.log(own + MISFILED_SHARE / name_logits.shape[1]).sum() for own in owns])
     return weights[np.argmax(likelihoods - _NAME_PRICE * weights)]
 
@@ -143,8 +143,6 @@ def _likeliest_weights(
     evidence: Float[np.ndarray, "2 examples ways"], labels: HostLabels, prior_scale: float, prior_name_weight: float
 ) -> tuple[float, float]:
     """The factors of the margins and of the names' logits. A few misfiled examples move neither."""
-    from scipy.optimize import minimize  # Slow to import, and a saved classifier never needs it.
-
     if not len(labels):
         return prior_scale, prior_name_weight
     rows, floor = np.arange(len(labels)), MISFILED_SHARE / evidence.shape[2]
@@ -153,13 +151,15 @@ def _likeliest_weights(
         surprise, name_weight = point
         name_surprise = (name_weight - prior_name_weight) / _NAME_SPREAD
         scale = prior_scale * np.exp(_SCALE_SPREAD * surprise)
-        chances = softmax(scale * evidence[0] + name_weight * evidence[1], 1)
+        chances = scipy.special.softmax(scale * evidence[0] + name_weight * evidence[1], 1)
         own = chances[rows, labels]
         slopes = ((evidence * chances).sum(2) - evidence[:, rows, labels]) @ (own / (own + floor))
         value = -np.log(own + floor).sum() + surprise**2 / 2 + name_surprise**2 / 2
         return value, np.array([slopes[0] * scale * _SCALE_SPREAD + surprise, slopes[1] + name_surprise / _NAME_SPREAD])
 
-    surprise, name_weight = minimize(cost, np.array([0, prior_name_weight]), jac=True, bounds=[(-12, 6), (0, 1)]).x
+    surprise, name_weight = scipy.optimize.minimize(
+        cost, np.array([0, prior_name_weight]), jac=True, bounds=[(-12, 6), (0, 1)]
+    ).x
     return prior_scale * np.exp(_SCALE_SPREAD * surprise), name_weight
 
 
@@ -167,5 +167,5 @@ def _handicap(name_logits: HostFeatures, present: np.ndarray) -> float:
     """Enough that the classes with only a name would take few of the other classes' examples."""
     if present.all() or not present.any():
         return 0
-    leads = name_logits[:, ~present].max(1) - logsumexp(name_logits[:, present], 1)
+    leads = name_logits[:, ~present].max(1) - scipy.special.logsumexp(name_logits[:, present], 1)
     return max(float(np.quantile(leads, _KEPT_FROM_NAMES)), 0)

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
 
 from fewshot_jax.encoders.base import Block
@@ -84,8 +85,6 @@ def _likeliest_weights(kernels: Float[np.ndarray, "blocks n n"], labels: HostLab
 
     Each logarithm of a weight, and the noise's, has a unit normal prior. The overall scale is profiled out.
     """
-    from scipy.optimize import minimize  # Slow to import, and a saved classifier never needs it.
-
     count, ways = len(labels), labels.max() + 1
     targets = np.eye(ways)[labels] - np.bincount(labels) / count
     terms = np.concatenate([kernels, np.eye(count)[None]])
@@ -103,4 +102,4 @@ def _likeliest_weights(kernels: Float[np.ndarray, "blocks n n"], labels: HostLab
         return value + ((logarithms - start) ** 2).sum() / 2, slope + logarithms - start
 
     bounds = np.stack([start - 8, start + 8], 1)
-    return np.exp(minimize(cost, start, jac=True, bounds=bounds, options={"maxiter": 12}).x[:-1])
+    return np.exp(scipy.optimize.minimize(cost, start, jac=True, bounds=bounds, options={"maxiter": 12}).x[:-1])

@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, Float
-from scipy import linalg, sparse
-from scipy.special import softmax
 
 from fewshot_jax.encoders.base import Block
 from fewshot_jax.heads.auto_blocks import (
@@ -71,9 +70,11 @@ def _shrinkage(features: HostFeatures, labels: HostLabels, blocks: Sequence[Bloc
         for index, shrinkage in enumerate(_SHRINKAGES):
             metric = _fit(points, labels, len(classes), (), scales, shrinkage)
             margins = held_out_margins(metric, points[tested], labels[tested], ())[0]
-            own = softmax(_TRIAL_SCALES[:, None, None] * margins, 2)[:, np.arange(len(tested)), labels[tested]]
+            own = scipy.special.softmax(_TRIAL_SCALES[:, None, None] * margins, 2)[
+                :, np.arange(len(tested)), labels[tested]
+            ]
             likelihoods[index] = np.log(own + MISFILED_SHARE / len(classes)).sum(1).max()
-    return np.exp(softmax(likelihoods) @ np.log(_SHRINKAGES))
+    return np.exp(scipy.special.softmax(likelihoods) @ np.log(_SHRINKAGES))
 
 
 def _fit(
@@ -111,7 +112,7 @@ def _scatter_root(residuals: Iterable[np.ndarray], width: int) -> Float[np.ndarr
         single = part.astype(np.float32)
         scatter += single.T @ single
     scatter[np.diag_indices(width)] += (1e-6 * scatter.trace() + _TINY) / np.sqrt(width)  # Past any rounding.
-    return linalg.cholesky(scatter.T, overwrite_a=True)
+    return scipy.linalg.cholesky(scatter.T, overwrite_a=True)
 
 
 def _nuisance(root: Float[np.ndarray, "rows width"], ridge: float) -> Float[np.ndarray, "rank width"]:
@@ -120,8 +121,8 @@ def _nuisance(root: Float[np.ndarray, "rows width"], ridge: float) -> Float[np.n
     if len(root):
         gram = root @ root.T
         gram[np.diag_indices(len(gram))] += ridge
-        factor = linalg.cholesky(gram.T, lower=True, overwrite_a=True)
-        nuisance[: len(root)] = linalg.solve_triangular(factor, root, lower=True, overwrite_b=True)
+        factor = scipy.linalg.cholesky(gram.T, lower=True, overwrite_a=True)
+        nuisance[: len(root)] = scipy.linalg.solve_triangular(factor, root, lower=True, overwrite_b=True)
     return nuisance
 
 
@@ -215,7 +216,7 @@ def class_sums(
     labels: HostLabels, ways: int, vectors: Callable[[slice], np.ndarray]
 ) -> Float[np.ndarray, "ways width"]:
     """The sum over each class of what `vectors` gives for some rows at a time, so that they are never all held."""
-    members = sparse.csc_array((np.ones(len(labels)), (labels, np.arange(len(labels)))), (ways, len(labels)))
+    members = scipy.sparse.csc_array((np.ones(len(labels)), (labels, np.arange(len(labels)))), (ways, len(labels)))
     return functools.reduce(operator.iadd, (members[:, rows] @ vectors(rows) for rows in _chunks(len(labels))))
 
 

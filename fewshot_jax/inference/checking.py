@@ -6,8 +6,8 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Bool, Float
-from scipy.special import betaincinv
 
 from fewshot_jax.heads.auto_blocks import rank_in_class
 from fewshot_jax.heads.auto_metric import MOST_HELD_OUT
@@ -135,8 +135,8 @@ class Checker:
         accuracy = self._grown(self._hits(held_out).mean(), held_out.shortfall)
         # Clopper and Pearson's interval. Its caution makes up for the tests not being independent.
         right, wrong = accuracy * count, (1 - accuracy) * count
-        low = betaincinv(right, wrong + 1, 0.025) if right else 0
-        high = betaincinv(right + 1, wrong, 0.975) if wrong else 1
+        low = scipy.special.betaincinv(right, wrong + 1, 0.025) if right else 0
+        high = scipy.special.betaincinv(right + 1, wrong, 0.975) if wrong else 1
         return Estimate(accuracy, float(low), float(high), self._advice(accuracy))
 
     @functools.cached_property

@@ -9,7 +9,7 @@ class FewShotClassifier(Learner, ClassifierMixin, TransformerMixin, BaseEstimato
     """Learns classes from a few images of each. Images are paths, PIL images or arrays, and labels anything hashable.
 
     Each image is classified on its own, whatever else is in the batch, unless `head` names a transductive one.
-    A new `threshold` or `head` takes effect at once. A new `model`, `size` or `precision` needs another `fit`.
+    A new `threshold` or `head` takes effect at once. Any other new argument needs another `fit`.
 
     Args:
         model: a ready model's name, a run's folder or a pretrained checkpoint.
@@ -17,7 +17,8 @@ class FewShotClassifier(Learner, ClassifierMixin, TransformerMixin, BaseEstimato
         threshold: the share of the classes' own photos to call `known`, such as "90%". By default it is 95%, but
             unrelated photos are refused in any case. A number is the least logit of the nearest prototype.
         head: how classes are learned from features. By default the model's own, which is `auto` for a pretrained one.
-        precision: "float32" runs a pretrained encoder exactly. By default its large products are in "bfloat16".
+        precision: of a pretrained encoder's large products: "float32", "int8" or, by default, "bfloat16".
+        patch_share: of each image's patches, which a pretrained encoder sees. It is 0.625 by default, and at most 1.
 
     Example:
         >>> import numpy as np

@@ -11,7 +11,7 @@ from fewshot_jax.heads.auto import AutoState
 from fewshot_jax.heads.auto_metric import Metric
 from fewshot_jax.inference import labels as label_codec
 from fewshot_jax.inference.deciding import Rule, blocks_of
-from fewshot_jax.inference.embedder import Embedder, Embedding
+from fewshot_jax.inference.embedder import ENCODING, Embedder, Embedding
 from fewshot_jax.inference.examples import Examples
 from fewshot_jax.inference.known import Bars, Likeness, unbiased_blocks
 from fewshot_jax.inference.loading import with_moved_weights
@@ -65,12 +65,12 @@ def read_classifier(path: Path, weights: str | Path | None) -> Contents:
 
 
 def _from_parts(header: dict[str, Any], tensors: dict[str, Any], weights: str | Path | None) -> Contents:
-    parameters = {"head": None, "precision": None} | header["parameters"]
+    parameters = dict.fromkeys(("head", *ENCODING)) | header["parameters"]
     stored = StoredModel.from_parts(header["model"] | {"backbone": header["backbone"]}, tensors.get("model", {}))
     if weights is not None:
         stored = with_moved_weights(stored, weights)
         parameters |= {} if stored.steps else {"model": str(weights)}
-    embedder = Embedder(stored, parameters["size"], header.get("head"), parameters["precision"])
+    embedder = Embedder(stored, head=header.get("head"), **{name: parameters[name] for name in ENCODING})
     if "bars" not in header:
         return _from_format_2(parameters, embedder, header, tensors["features"])
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
-from scipy.special import softmax
 
 from fewshot_jax.heads.auto import AutoHead
 from fewshot_jax.heads.auto_blocks import rank_in_class
@@ -66,7 +66,7 @@ class CrossValidation:
         guesses, rivals, own = np.zeros(len(labels), int), np.zeros(len(labels), int), np.zeros(len(labels))
         for rows, logits in scored:
             logits, truths = np.where(counts > 0, logits, -np.inf).astype(float), (np.arange(len(rows)), labels[rows])
-            guesses[rows], own[rows] = logits.argmax(1), softmax(logits, 1)[truths]
+            guesses[rows], own[rows] = logits.argmax(1), scipy.special.softmax(logits, 1)[truths]
             logits[truths] = -np.inf
             rivals[rows] = logits.argmax(1)
         return HeldOut(tested, guesses[tested], rivals[tested], own[tested], float(shortfalls.mean()))

@@ -25,6 +25,7 @@ from fewshot_jax.threads import map_ahead
 Outcome = TypeVar("Outcome")
 Reader = Callable[[ImageLike, DataConfig, str], tuple[Pixels, str]]
 
+ENCODING = ("size", "precision", "patch_share")  # The arguments that change an image's features.
 _PIXEL_BATCH = 16
 
 
@@ -49,6 +50,7 @@ class Embedder:
         size: another side to read images at, for a pretrained encoder.
         head: another head than the model's own, whose features to give.
         precision: another `model.precision`, for a frozen pretrained encoder.
+        patch_share: another `model.patch_share`, likewise.
 
     Example:
         >>> from fewshot_jax.inference.loading import load_model
@@ -58,13 +60,19 @@ class Embedder:
     """
 
     def __init__(
-        self, stored: StoredModel, size: int | None = None, head: str | None = None, precision: str | None = None
+        self,
+        stored: StoredModel,
+        size: int | None = None,
+        head: str | None = None,
+        precision: str | None = None,
+        patch_share: float | None = None,
     ) -> None:
         changes = {"data.size": size or stored.config.data.size, "head": head or stored.config.head}
-        changes["model.precision"] = precision or stored.config.model.precision
-        self.stored, self.config = stored, updated(stored.config, changes)
-        if precision:
-            usage.refuse_idle(self.config, ["model.precision"])
+        asked = {"model.precision": precision, "model.patch_share": patch_share}
+        asked = {key: value for key, value in asked.items() if value is not None}
+        self.stored, self.config = stored, updated(stored.config, changes | asked)
+        usage.refuse_idle(self.config, list(asked))
+        self._arguments = stored, size, head, precision, patch_share
         self.model = Model.of(self.config, stored.variables)
         encoder = self.model.network.encoder
         if self.config.data.size != stored.config.data.size and not (encoder.is_frozen or encoder.is_pretrained):
@@ -79,9 +87,9 @@ class Embedder:
         # Without a backbone it runs the pretrained weights itself, which would be compiled in as constants.
         self._untrained: Callable[[Any], Any] = jax.jit(encoder.untrained) if self.backbone else encoder.untrained
 
-    def __reduce__(self) -> tuple[type[Self], tuple[StoredModel, int, str | None, str]]:
+    def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
         """It is pickled as its arguments, without the compiled functions and the pretrained weights."""
-        return type(self), (self.stored, self.config.data.size, self.config.head, self.config.model.precision)
+        return type(self), self._arguments
 
     def features(self, pixels: UInt8[Array | np.ndarray, "batch size size channels"]) -> Embedding:
         """Without the cache, so that it can be traced, and in float32, so that the program runs anywhere."""

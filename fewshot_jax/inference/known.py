@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, Float
-from scipy.special import stdtrit
 
 from fewshot_jax.encoders.base import Block
 from fewshot_jax.errors import UserError
@@ -160,4 +160,6 @@ def _least_of_share(margins: np.ndarray, share: float) -> float:
     by_rank = float(np.quantile(margins, 1 - share, method="weibull"))
     if (count + 1) * (1 - share) >= 1:
         return by_rank
-    return min(by_rank, margins.mean() - stdtrit(count - 1, share) * margins.std(ddof=1) * np.sqrt(1 + 1 / count))
+    return min(
+        by_rank, margins.mean() - scipy.special.stdtrit(count - 1, share) * margins.std(ddof=1) * np.sqrt(1 + 1 / count)
+    )

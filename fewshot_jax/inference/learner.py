@@ -20,7 +20,7 @@ from fewshot_jax.inference.checking import Check, Checker, Estimate
 from fewshot_jax.inference.classifier_file import Contents, read_classifier, write_classifier
 from fewshot_jax.inference.cross_validation import CrossValidation
 from fewshot_jax.inference.deciding import QUERIES_IN_A_CALL, Decision, Rule, blocks_of
-from fewshot_jax.inference.embedder import Embedder, Embedding, or_raise
+from fewshot_jax.inference.embedder import ENCODING, Embedder, Embedding, or_raise
 from fewshot_jax.inference.examples import Example, Examples
 from fewshot_jax.inference.known import Share, parse_threshold, summary_of, unbiased_features
 from fewshot_jax.inference.labels import plain_label, plain_labels
@@ -55,12 +55,14 @@ class Learner:
         threshold: str | float | None = None,
         head: str | None = None,
         precision: str | None = None,
+        patch_share: float | None = None,
     ) -> None:
         self.model = model
         self.size = size
         self.threshold = threshold
         self.head = head
         self.precision = precision
+        self.patch_share = patch_share
 
     def fit(self, X: Images, y: Iterable[Hashable], classes: Iterable[Hashable] | None = None) -> Self:
         """Learns the classes anew. Copies of an image count once, and one image under two labels is an error.
@@ -296,7 +298,7 @@ class Learner:
         if not hasattr(self, "_contents"):
             return False
         fitted = self._contents.parameters
-        return (fitted["model"], fitted["size"], fitted["precision"]) == (str(self.model), self.size, self.precision)
+        return fitted["model"] == str(self.model) and all(fitted[name] == getattr(self, name) for name in ENCODING)
 
     def _parameters(self) -> dict[str, Any]:
         """As plain values, which a file can hold."""
@@ -309,6 +311,7 @@ class Learner:
             "threshold": self.threshold if isinstance(threshold, Share) else threshold,
             "head": self.head,
             "precision": self.precision,
+            "patch_share": self.patch_share,
         }
 
     def _current(self) -> Contents:
@@ -316,7 +319,9 @@ class Learner:
         if not hasattr(self, "_contents"):
             raise _not_fitted("This classifier has no examples yet: call fit.")
         if not self.__sklearn_is_fitted__():
-            raise _not_fitted("The model, size or precision has changed since the last fit: call fit again.")
+            raise _not_fitted(
+                "The model, size, precision or patch_share has changed since the last fit: call fit again."
+            )
         parameters, (fitted, embedder, examples, rule) = self._parameters(), self._contents
         if parameters["head"] != fitted["head"]:
             changed = _embedder(embedder.stored, parameters)
@@ -377,7 +382,7 @@ def _not_fitted(message: str) -> Exception:
 def _embedder(stored: StoredModel, parameters: dict[str, Any]) -> Embedder:
     """One image informs another's answer only if that was asked for by name."""
     head = parameters["head"] or ("auto" if build_network(stored.config).head.transductive else None)
-    return Embedder(stored, parameters["size"], head, parameters["precision"])
+    return Embedder(stored, head=head, **{name: parameters[name] for name in ENCODING})
 
 
 def _for_other_head(examples: Examples, old: Embedder, new: Embedder) -> Examples:

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import scipy
+
 from fewshot_jax.console import console
 from fewshot_jax.data.identity import image_identity, without_copies
 from fewshot_jax.data.images import ImageLike, describe
@@ -52,11 +54,9 @@ def held_out(classifier: "Learner", images: Sequence[ImageLike], truths: Sequenc
 
 def measured_accuracy(hits: Sequence[bool]) -> dict[str, float | None]:
     """The share of hits as `accuracy`, and Wilson's 95% interval as `low` and `high`."""
-    from scipy.stats import binomtest
-
     if not hits:
         return dict.fromkeys(("accuracy", "low", "high"))
-    interval = binomtest(sum(hits), len(hits)).proportion_ci(method="wilson")
+    interval = scipy.stats.binomtest(sum(hits), len(hits)).proportion_ci(method="wilson")
     return {"accuracy": sum(hits) / len(hits), "low": float(interval.low), "high": float(interval.high)}
 
 

@@ -116,7 +116,7 @@ def _test_config(model: StoredModel, settings: Settings) -> Config:
 def _refuse_changes_to_training(model: StoredModel, config: Config, settings: Settings) -> None:
     changeable = list(_CHANGEABLE)
     if build_encoder(model.config).is_frozen:
-        changeable += ["data.size", "model.precision"]
+        changeable += ["data.size", "model.precision", "model.patch_share"]
     if registry.encoder_class(model.config.model.encoder) is registry.encoder_class(config.model.encoder):
         changeable.append("model.encoder")  # Where its weights are now. Their fingerprint is checked.
     head = config.head or registry.objective_class(config.method).default_head

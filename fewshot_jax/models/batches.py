@@ -25,11 +25,21 @@ def in_batches(function: Callable[..., Array], size: int, *arrays: np.ndarray) -
     return np.concatenate([np.asarray(function(*batch)) for batch in batches])[:count]
 
 
-def on_all_devices(function: Callable[[Any, Any], Array], weights: Any) -> Callable[[np.ndarray], Array]:
-    """A compiled `function(weights, batch)`, with each batch divided among this host's devices."""
+def compiler_options() -> dict[str, Any]:
+    """For the programs that take most of the time. XLA keeps to 256-bit vectors even where a CPU has wider ones."""
+    return {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else {}
+
+
+@functools.lru_cache(maxsize=32)
+def compiled(function: Callable[..., Any], *static: int) -> Callable[..., Any]:
+    """`jax.jit` with the `compiler_options`, which allow no call from within another traced function."""
+    return jax.jit(function, static_argnums=static, compiler_options=compiler_options())
+
+
+def on_all_devices(tree: Any, divided: bool = False) -> Any:
+    """A copy on each of this host's devices or, if `divided`, a share of the first axis."""
     if jax.local_device_count() == 1:
-        return functools.partial(function, weights)
+        return tree
     mesh = Mesh(np.array(jax.local_devices()), ("batch",))
     with jax.ensure_compile_time_eval():
-        copies = jax.device_put(weights, NamedSharding(mesh, PartitionSpec()))
-    return lambda batch: function(copies, jax.device_put(batch, NamedSharding(mesh, PartitionSpec("batch"))))
+        return jax.device_put(tree, NamedSharding(mesh, PartitionSpec("batch") if divided else PartitionSpec()))

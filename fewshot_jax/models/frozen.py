@@ -15,7 +15,7 @@ from fewshot_jax.data.images import read_image, to_pixels
 from fewshot_jax.encoders.base import Backbone, Encoder
 from fewshot_jax.encoders.cache import FeatureCache
 from fewshot_jax.files import cache_folder
-from fewshot_jax.models.batches import on_all_devices, padded
+from fewshot_jax.models.batches import compiled, on_all_devices, padded
 from fewshot_jax.threads import map_ahead
 
 # For each device. Two photos share the cost of reading the weights, and more would leave a core's cache.
@@ -35,7 +35,7 @@ class CachedBackbone:
         self.batch_size = jax.local_device_count() * (
             _CPU_BATCH if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH
         )
-        self._apply = on_all_devices(backbone.apply, backbone.variables)
+        self._apply, self._variables = compiled(backbone.apply), on_all_devices(backbone.variables)
 
     def __call__(self, images: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The features of square images, which are enlarged first if they were stored small or grey."""
@@ -48,7 +48,7 @@ class CachedBackbone:
         pixels = [
             each if each.shape == self._shape else to_pixels(read_image(each), *self._shape[1:]) for each in images
         ]
-        batch = self._apply(padded(np.stack(pixels), self.batch_size))
+        batch = self._apply(self._variables, on_all_devices(padded(np.stack(pixels), self.batch_size), divided=True))
         features = np.asarray(batch, np.float32)[: len(images)]
         for image, each in zip(images, features, strict=True):
             self.cache.put(image, each)

@@ -19,7 +19,7 @@ def untrained_config(encoder: str) -> Config:
         >>> untrained_config("dinov2-small").head
         'auto'
     """
-    model = {"encoder": encoder, "depth": 0, "metric": "cosine", "precision": "bfloat16"}
+    model = {"encoder": encoder, "depth": 0, "metric": "cosine", "precision": "bfloat16", "patch_share": 0.625}
     return Config.model_validate(
         {"method": "prototype", "head": "auto", "model": model, "loss": {"scale": COSINE_SCALE}}
     )

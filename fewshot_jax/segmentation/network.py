@@ -5,13 +5,14 @@ heart. So it sees only cues that know no class: how alike patches are, within an
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Shaped
+from pydantic import Field
 
 from fewshot_jax.config.parts import Part, build, setting, supplied
 from fewshot_jax.config.schema import Config
@@ -36,12 +37,13 @@ from fewshot_jax.segmentation.patches import BACKBONE_CUES, PatchReader
 
 
 class CoSegNet(nn.Module, Part):
-    """The whole network. Its last three fields are the settings `cosegment.*`, which the presets turn on.
+    """The whole network. Its last four fields are the settings `cosegment.*`, which the presets turn on.
 
     Attributes:
         appearance: whether patches are also compared by colour and by a frozen backbone's inner layer.
         examples: whether it has a decoder and a decision of their own for partners whose masks are given.
         close_up: whether a second look and a learned network draw the edges, or a fixed filter does.
+        scenes: how many made-up groups it is trained on, beside the real ones.
     """
 
     encoder: Encoder = supplied()
@@ -53,6 +55,7 @@ class CoSegNet(nn.Module, Part):
     appearance: bool = False
     examples: bool = False
     close_up: bool = False
+    scenes: Annotated[int, Field(ge=0, le=5000)] = 0
 
     def setup(self) -> None:
         # Flax makes no weights for a part that is never called.

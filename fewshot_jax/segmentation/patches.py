@@ -16,6 +16,7 @@ from fewshot_jax.encoders.checkpoints import load_checkpoint
 from fewshot_jax.encoders.precision import arithmetic, at_precision
 from fewshot_jax.encoders.vision import View, VisionTower
 from fewshot_jax.losses.distances import unit_length
+from fewshot_jax.models.batches import compiled
 from fewshot_jax.segmentation.likeness import COLOURS, colour_histograms
 from fewshot_jax.segmentation.windows import BOX, WHOLE, window_about
 
@@ -48,7 +49,6 @@ def _appearance(view: View, pixels: Square) -> Patches:
     return jnp.concatenate([(1 - _COLOUR_SHARE) ** 0.5 * inner, _COLOUR_SHARE**0.5 * colours], -1)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
 def _photo_patches(tower: VisionTower, with_appearance: bool, variables: Variables, pixels: Square) -> Patches:
     view = _view(tower, variables, pixels)
     units = unit_length(view.patches)
@@ -62,7 +62,6 @@ def _photo_patches(tower: VisionTower, with_appearance: bool, variables: Variabl
     return jnp.dstack([units, *appearance, logs, 4 * units @ summary - 1]).astype(jnp.float16)
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _close_patches(tower: VisionTower, variables: Variables, pixels: Square) -> Patches:
     return _appearance(_view(tower, variables, pixels), pixels).astype(jnp.float16)  # The last blocks never run.
 
@@ -93,11 +92,12 @@ class PatchReader:
 
     def photo(self, pixels: Square) -> np.ndarray:
         """Each patch's direction, any appearance, and then the summary's attention to it and likeness to it."""
-        return self._patches("patches", functools.partial(_photo_patches, self._tower, self._appearance), pixels)
+        compute = functools.partial(compiled(_photo_patches, 0, 1), self._tower, self._appearance)
+        return self._patches("patches", compute, pixels)
 
     def close_up(self, pixels: Square) -> np.ndarray:
         """Each patch's appearance alone."""
-        return self._patches("close-up", functools.partial(_close_patches, self._tower), pixels)
+        return self._patches("close-up", functools.partial(compiled(_close_patches, 0), self._tower), pixels)
 
     def pack_close_up(self, photo: Image.Image, mask: Image.Image, patches: np.ndarray) -> np.ndarray:
         """A training photo's close-up as more channels for its `patches`, since the trainer carries one array."""

@@ -1,6 +1,7 @@
 """Testing CoSegNet: whole groups of photos, scored at their masks' own size."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, cast
@@ -10,7 +11,7 @@ from PIL import Image
 
 from fewshot_jax.config.schema import Config, EvalConfig
 from fewshot_jax.console import track
-from fewshot_jax.data.coseg import MaskedSet, load_groups
+from fewshot_jax.data.coseg import MaskedSet, load_groups, with_coverage
 from fewshot_jax.data.image_set import ImageSet, Splits
 from fewshot_jax.data.masks import VOID, Labels
 from fewshot_jax.encoders.base import Variables
@@ -23,6 +24,7 @@ from fewshot_jax.segmentation.groups import Group
 from fewshot_jax.segmentation.matching import Marked
 from fewshot_jax.segmentation.network import build_cosegnet
 from fewshot_jax.segmentation.pipeline import Pipeline
+from fewshot_jax.segmentation.scenes import PHOTOS_IN_A_GROUP, made_up_group
 from fewshot_jax.segmentation.windows import BOX
 from fewshot_jax.threads import map_ahead
 
@@ -56,20 +58,34 @@ class MaskProtocol(Protocol):
         return load_groups(self.config.data, ways)
 
     def inputs(self, image_set: ImageSet) -> ImageSet:
-        """For a frozen backbone, each photo's patches: any close-up, the whole photo, and its mask."""
-        if not (reader := self.network.reader(cached=True)):
+        """The photos and then any made-up ones, as the trainer reads them. Those count as just as many subjects."""
+        real, reader, size = cast(MaskedSet, image_set), self.network.reader(cached=True), self.config.data.size
+        if not (reader or self.network.scenes):
             return image_set
-        masked, counts = cast(MaskedSet, image_set), image_set.counts
 
-        def packed(row: int) -> np.ndarray:
-            parts = [patches := reader.photo(masked.images[row, ..., :3])]
+        def packed(whole: np.ndarray, photo: Image.Image, mask: Image.Image) -> np.ndarray:
+            """For a frozen backbone: the patches of any close-up and of the whole photo, and the mask."""
+            if not reader:
+                return whole
+            parts = [patches := reader.photo(whole[..., :3])]
             if self.network.close_up:
-                parts.insert(0, reader.pack_close_up(masked.photo(row), masked.label_mask(row).coverage(), patches))
-            coverage = Image.fromarray(masked.images[row, ..., 3]).resize(patches.shape[:2], BOX)
-            return np.dstack([*parts, np.asarray(coverage)])
+                parts.insert(0, reader.pack_close_up(photo, mask, patches))
+            return np.dstack([*parts, np.asarray(Image.fromarray(whole[..., 3]).resize(patches.shape[:2], BOX))])
 
-        stacked = stack_on_disk(track(map_ahead(packed, masked.rows), int(counts.sum()), "Computing features"))
-        return dataclasses.replace(image_set, images=stacked, starts=np.cumsum(counts) - counts)
+        def from_real(row: int) -> np.ndarray:
+            return packed(real.images[row], real.photo(row), real.label_mask(row).coverage())
+
+        def made_up(number: int) -> list[np.ndarray]:
+            return [packed(with_coverage(*scene, size), *scene) for scene in made_up_group(number, real)]
+
+        numbers, subjects = range(self.network.scenes), len(set(real.groups))
+        names = [*real.names, *(f"made up {number % subjects}/{number}" for number in numbers)]
+        counts = np.array([*real.counts, *[PHOTOS_IN_A_GROUP] * len(numbers)])
+        rows = itertools.chain(
+            map_ahead(from_real, real.rows), itertools.chain.from_iterable(map_ahead(made_up, numbers))
+        )
+        stacked = stack_on_disk(track(rows, int(counts.sum()), "Computing features"))
+        return ImageSet(stacked, names, digests=names, starts=np.cumsum(counts) - counts, counts=counts)
 
     def evaluator(self, image_set: ImageSet, seen_classes: bool) -> Callable[[Variables], Result]:
         figures, count = self._figures(image_set, None, self.config.eval), int(image_set.counts.sum())

@@ -41,8 +41,9 @@ def cross_validate(
     Returns:
         The comparison.
     """
-    same_precision = {"model.precision": config.model.precision}  # So that both share the cached features.
-    baseline = Model.of(updated(untrained_config(config.model.encoder), same_precision), {})
+    # So that both share the cached features.
+    same_backbone = {"model.precision": config.model.precision, "model.patch_share": config.model.patch_share}
+    baseline = Model.of(updated(untrained_config(config.model.encoder), same_backbone), {})
     baseline_inputs = network_inputs(examples, baseline.network.encoder, config.data)
     # A class's images are in the order of their identities, which says nothing of when or how they were taken.
     folds: Int[np.ndarray, "images"] = np.arange(len(examples.labels)) % FOLDS

@@ -18,6 +18,7 @@ from fewshot_jax.data.tasks import Task
 from fewshot_jax.encoders.base import Variables
 from fewshot_jax.errors import UserError
 from fewshot_jax.layers import plain_forms
+from fewshot_jax.models.batches import compiler_options
 from fewshot_jax.objectives.base import Objective
 from fewshot_jax.training.devices import AXIS
 from fewshot_jax.training.optimizers import build_optimizer
@@ -139,9 +140,7 @@ def build_advance(config: Config, objective: Objective, mesh: Mesh, loops: bool 
 
     everywhere = PartitionSpec()
     sharded = jax.shard_map(advance, mesh=mesh, in_specs=everywhere, out_specs=everywhere, check_vma=False)
-    # XLA keeps to 256-bit vectors by default, even where the CPU has wider ones.
-    options = {} if accelerator else {"xla_cpu_prefer_vector_width": 512}
-    return jax.jit(sharded, donate_argnums=0, compiler_options=options)
+    return jax.jit(sharded, donate_argnums=0, compiler_options=compiler_options())
 
 
 def _sum_episodes(tree: Any) -> Any:
