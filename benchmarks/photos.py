@@ -19,7 +19,7 @@ from PIL import Image, ImageOps
 from benchmarks import common
 from fewshot_jax import FewShotClassifier
 from fewshot_jax.command import prepare_process
-from fewshot_jax.encoders.cache import LIMIT_VARIABLE
+from fewshot_jax.files import cache_folder
 
 Labeller = Callable[[list[Path]], object]
 
@@ -63,6 +63,7 @@ def rates(labellers: list[Labeller], files: list[Path]) -> np.ndarray:
     """Images a second, as [labellers, turns]. The turns are short, so that a machine's slow spells fall on all."""
 
     def rate(label: Labeller) -> float:
+        shutil.rmtree(cache_folder() / "features", ignore_errors=True)  # Or the later turns would only read it.
         start = time.perf_counter()
         label(files)
         return len(files) / (time.perf_counter() - start)
@@ -73,11 +74,11 @@ def rates(labellers: list[Labeller], files: list[Path]) -> np.ndarray:
 
 
 def main() -> None:
-    os.environ[LIMIT_VARIABLE] = "0"  # Or the later turns would only read the cache.
     prepare_process()  # The allocator's settings serve both sides.
     common.print_machine("onnxruntime")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
+        os.environ["FEWSHOT_JAX_CACHE"] = str(folder / "cache")
         shutil.unpack_archive(Path(os.environ["FEWSHOT_JAX_DATA"], "photos", "caltech50.zip"), folder)
         files = sorted(folder.glob("*/*.jpg"))
         examples, small = files[:200:25], files[1::19]
@@ -95,8 +96,11 @@ def main() -> None:
             common.print_row(name, *(f"{each:.1f}" for each in np.median(own, 1)), *beside[0], *beside[1])
 
         ours[0].save(folder / "saved")
-        runs = [common.run_module("fewshot_jax.predict", "--classifier", folder / "saved", each) for each in large[:3]]
-        print(f"\nOne photo against a saved classifier, from the command's start: {runs[-1].seconds:.1f} s.")
+        shutil.rmtree(cache_folder() / "features", ignore_errors=True)
+        runs = [common.run_module("fewshot_jax.predict", "--classifier", folder / "saved", each) for each in small[:5]]
+        print(
+            f"\nOne photo against a saved classifier, from the command's start: {np.median([run.seconds for run in runs[1:]]):.1f} s."
+        )
 
 
 if __name__ == "__main__":

@@ -43,6 +43,8 @@ class FeatureCache:
         self._subfolder_bytes = _limit_in_bytes() // _SUBFOLDERS
 
     def get(self, content: np.ndarray) -> np.ndarray | None:
+        if not self._subfolder_bytes:
+            return None
         path = self._path(content)
         try:
             entry = path.read_bytes()
@@ -56,6 +58,8 @@ class FeatureCache:
         return np.load(io.BytesIO(payload), allow_pickle=False)
 
     def put(self, content: np.ndarray, features: np.ndarray) -> None:
+        if not self._subfolder_bytes:
+            return
         path, payload = self._path(content), io.BytesIO()
         np.save(payload, features, allow_pickle=False)
         with contextlib.suppress(OSError):  # A full or read-only disk only costs time.

@@ -7,7 +7,6 @@ tower's tokens follow, as they go into those blocks.
 import dataclasses
 import functools
 import itertools
-import operator
 from collections.abc import Sequence
 
 import flax.linen as nn
@@ -64,16 +63,15 @@ class FrozenPass:
     def _run(
         self, tower: VisionTower, variables: Variables, pixels: Pixels
     ) -> tuple[Summary, list[Summary], list[Tokens]]:
-        tokens, leading = infer(tower, variables, pixels, method="tokens"), tower.embedding.leading
-        central = jnp.asarray(middle(pixels.shape[1] // tower.patch), jnp.float32)[None]
-        if self.patch_share < 1:
-            kept = telling_patches(pixels, tower.patch, self.patch_share)
-            tokens = jnp.concatenate([tokens[:, :leading], jax.vmap(operator.getitem)(tokens[:, leading:], kept)], 1)
-            central = central[0, kept]
-        summary, states = infer(tower, variables, tokens, method="finish")
+        kept = telling_patches(pixels, tower.patch, self.patch_share) if self.patch_share < 1 else None
+        summary, states = infer(
+            tower, variables, infer(tower, variables, pixels, kept, method="tokens"), method="finish"
+        )
+        central = jnp.asarray(middle(pixels.shape[1] // tower.patch), jnp.float32)
+        central = central[None] if kept is None else central[kept]
 
         def statistic(layer: int, kind: str) -> Summary:
-            patches = nn.standardize(states[layer][:, leading:], epsilon=1e-6)
+            patches = nn.standardize(states[layer][:, tower.embedding.leading :], epsilon=1e-6)
             if kind == "spread":
                 return patches.std(1)
             return (patches * central[..., None]).sum(1) / central.sum(1, keepdims=True).clip(1)

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Int
 
 from fewshot_jax.data.images import NEUTRAL
 from fewshot_jax.encoders.vision import Pixels, cut_into_patches
+from fewshot_jax.losses.distances import similarities
 
 _ABOVE_ANY_DETAIL = 1000
 
@@ -20,11 +21,14 @@ def middle(grid: int) -> Bool[np.ndarray, "patches"]:
 
 def telling_patches(pixels: Pixels, patch: int, share: float) -> Int[Array, "batch kept"]:
     """That share of the patches, numbered row by row: the `middle`, then those of most detail, and padding last."""
-    colours = cut_into_patches(pixels.astype(jnp.float32), patch)
-    colours, grid = colours.reshape(*colours.shape[:2], -1, 3), pixels.shape[1] // patch
-    is_padding = (colours == np.float32(NEUTRAL).reshape(1, 1, 1, 3)).all((2, 3))
+    grid, count = pixels.shape[1] // patch, patch**2
+    levels = cut_into_patches(pixels, patch).astype(jnp.float32).reshape(-1, 3 * count)
+    # Sums of whole numbers are exact, so that every device chooses alike. As products they are quick.
+    sums, squares = (similarities(each, jnp.tile(jnp.eye(3), count)) for each in (levels, levels * levels))
+    neutral = np.float32([NEUTRAL])
+    is_padding = ((sums == count * neutral) & (squares == count * neutral**2)).all(1).reshape(-1, grid**2)
+    detail = jnp.sqrt((squares / count - jnp.square(sums / count)).clip(0)).sum(1).reshape(-1, grid**2) + 1
     # A chessboard's white squares count double, so that an even texture is thinned out and no region of it is lost.
-    detail = (colours.std(2).sum(2) + 1) * (1 + np.indices((grid, grid)).sum(0).reshape(1, -1) % 2)
-    return jax.lax.top_k(
-        detail + _ABOVE_ANY_DETAIL * (middle(grid)[None] - 2.0 * is_padding), math.ceil(share * grid**2)
-    )[1]
+    detail *= 1 + np.indices((grid, grid)).sum(0).reshape(1, -1) % 2
+    ranks = detail + _ABOVE_ANY_DETAIL * (middle(grid)[None] - 2.0 * is_padding)
+    return jax.lax.top_k(ranks, math.ceil(share * grid**2))[1]

@@ -1,6 +1,7 @@
 """The vision tower of DINOv2 (Oquab et al. 2023), with registers (Darcet et al. 2024), SigLIP 2 and CLIP."""
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Shaped
+from jaxtyping import Array, Float, Int, Shaped
 
 from fewshot_jax.encoders.base import Variables, infer
 from fewshot_jax.encoders.transformer import AttentionPool, Layout, Tokens, TransformerBlock, Weights
@@ -16,6 +17,7 @@ from fewshot_jax.encoders.transformer import AttentionPool, Layout, Tokens, Tran
 Pixels = Shaped[Array, "batch height width 3"]  # From 0 to 255.
 Summary = Float[Array, "batch features"]
 Patches = Float[Array, "batch rows columns width"]
+Kept = Int[Array, "batch kept"] | None  # The patches that become tokens, numbered row by row, if not all do.
 Colour = tuple[float, float, float]
 
 
@@ -49,10 +51,12 @@ class PatchEmbedding(nn.Module):
     norm_epsilon: float | None = None
 
     @nn.compact
-    def __call__(self, pixels: Pixels) -> Tokens:
+    def __call__(self, pixels: Pixels, kept: Kept = None) -> Tokens:
         batch, rows, columns = pixels.shape[0], pixels.shape[1] // self.patch, pixels.shape[2] // self.patch
-        mean, deviation = np.array([self.mean, self.deviation], np.float32).reshape(2, 1, 1, 1, 3)
-        tokens = nn.Dense(self.width, name="patches")(cut_into_patches((pixels / 255 - mean) / deviation, self.patch))
+        mean, deviation = np.tile(np.float32([self.mean, self.deviation]), self.patch**2)[:, None, None]
+        patches = cut_into_patches(pixels, self.patch)
+        patches = patches if kept is None else jax.vmap(operator.getitem)(patches, kept)
+        tokens = nn.Dense(self.width, name="patches")((patches / 255 - mean) / deviation)
 
         positions = self.param("positions", nn.initializers.zeros, (self.grid, self.grid, self.width))
         if self.antialias:
@@ -60,7 +64,8 @@ class PatchEmbedding(nn.Module):
         elif (rows, columns) != (self.grid, self.grid):
             positions = jnp.tensordot(_bicubic(self.grid, rows), positions, 1)
             positions = _bicubic(self.grid, columns)[None] @ positions
-        tokens += positions.reshape(1, -1, self.width)
+        positions = jnp.reshape(positions, (-1, self.width))
+        tokens += positions[None] if kept is None else positions[kept]
 
         if self.leading:
             leading = self.param("leading", nn.initializers.zeros, (self.leading, self.width))
@@ -101,8 +106,8 @@ class VisionTower(nn.Module):
         attention = self.on_grid(weights[:, :, 0].mT, pixels).transpose(0, 3, 1, 2)
         return View(summary, last, attention, tuple(inner))
 
-    def tokens(self, pixels: Pixels) -> Tokens:
-        return self.embedding(pixels)
+    def tokens(self, pixels: Pixels, kept: Kept = None) -> Tokens:
+        return self.embedding(pixels, kept)
 
     def finish(self, tokens: Tokens, done: int = 0) -> tuple[Summary, list[Tokens]]:
         """The summary of tokens that have passed `done` blocks, and what went into each later block.
