@@ -17,10 +17,11 @@ import numpy as np
 
 from benchmarks import common
 from benchmarks.scale import write_noise
-from fewshot_jax import CoSegmenter, FewShotClassifier, layers, losses, models
+from fewshot_jax import CoSegmenter, FewShotClassifier, layers, losses, models, save_page, sort_photos
 from fewshot_jax.command import prepare_process
 from fewshot_jax.config import load_config
 from fewshot_jax.config.schema import ModelConfig
+from fewshot_jax.inference.comparing import compare
 from fewshot_jax.inference.studies import Study
 from fewshot_jax.inference.testing import evaluate
 from fewshot_jax.training import train
@@ -46,9 +47,24 @@ def classifier(count: int, scratch: Path) -> Calls:
     yield "export", lambda: fitted.export(scratch / "exported")
 
 
+def checking(count: int, scratch: Path) -> Calls:
+    files = sorted(write_noise(scratch / "examples", count // 5, 5).glob("*/*"))
+    heap, labels = sorted(write_noise(scratch / "heap", 1, count, seed=1).glob("*/*")), [f.parent.name for f in files]
+    fitted = FewShotClassifier(size=56).fit(files, labels)
+    yield "relabel", lambda: fitted.relabel({0: labels[0]})
+    yield "remove, and partial_fit", lambda: fitted.remove(files[:1]).partial_fit(files[:1], labels[:1])
+    # Both are kept until the examples change.
+    yield "relabel and estimate", lambda: fitted.relabel({0: fitted.labels_[0]}).estimate().accuracy
+    yield "relabel and check", lambda: fitted.relabel({0: fitted.labels_[0]}).check().estimate.accuracy
+    yield "suggest", lambda: fitted.suggest(heap)
+    yield "save_page", lambda: save_page(scratch / "page.html", fitted, heap)
+    yield "sort_photos", lambda: sort_photos(tempfile.mkdtemp(dir=scratch), fitted, heap)
+
+
 def segmenter(count: int, scratch: Path) -> Calls:
     photos, model = list(noise(count, 375, 500, 3)), CoSegmenter()
     yield "segment", lambda: model.segment(photos)
+    yield "segment, from a box", lambda: model.segment(photos, [(photos[0], (100, 100, 300, 300))])
     yield "stream and cutout", lambda: [each.cutout().size for each in model.stream(photos)]
 
 
@@ -59,6 +75,7 @@ def runs(episodes: int, scratch: Path) -> Calls:
     yield "train, for ten steps and its test", lambda: train(config, tempfile.mkdtemp(dir=scratch))
     run = next(scratch.glob("*/run.json")).parent
     yield "evaluate", lambda: evaluate(run)
+    yield "compare, two heads", lambda: compare([run], {"head": ["compare", "ridge"]}).to_markdown()
     yield "Study.predict, with a shift", lambda: Study(run).predict("left", 1)
 
 
@@ -109,6 +126,7 @@ def modules(batch: int, scratch: Path) -> Calls:
 # What is counted, a small count, and the usual one.
 GROUPS = {
     "classifier": (classifier, "`FewShotClassifier('omniglot')`, images", 10, 500),
+    "checking": (checking, "`FewShotClassifier(size=56)`, examples and photos", 10, 200),
     "segmenter": (segmenter, "`CoSegmenter`, photos", 2, 20),
     "runs": (runs, "Runs of the compare network, test episodes", 10, 600),
     "losses": (loss_functions, "Losses with gradients, four images a class, batch", 16, 256),

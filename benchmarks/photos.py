@@ -98,9 +98,8 @@ def main() -> None:
         ours[0].save(folder / "saved")
         shutil.rmtree(cache_folder() / "features", ignore_errors=True)
         runs = [common.run_module("fewshot_jax.predict", "--classifier", folder / "saved", each) for each in small[:5]]
-        print(
-            f"\nOne photo against a saved classifier, from the command's start: {np.median([run.seconds for run in runs[1:]]):.1f} s."
-        )
+        seconds = np.median([run.seconds for run in runs[1:]])  # The first fills the cache of compiled programs.
+        print(f"\nOne new photo against a saved classifier, from the command's start: {seconds:.1f} s.")
 
 
 if __name__ == "__main__":

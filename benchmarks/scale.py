@@ -20,10 +20,10 @@ def row(name: str, outcome: common.Outcome, note: str = "") -> None:
     common.print_row(name, f"{outcome.seconds:.1f}", f"{outcome.peak_gigabytes:.2f}", note)
 
 
-def write_noise(folder: Path, classes: int, each: int) -> Path:
+def write_noise(folder: Path, classes: int, each: int, seed: int = 0) -> Path:
     for label in range(classes):
         (folder / str(label)).mkdir(parents=True)
-        for index, pixels in enumerate(np.random.default_rng(label).integers(0, 256, (each, 28, 28), np.uint8)):
+        for index, pixels in enumerate(np.random.default_rng([seed, label]).integers(0, 256, (each, 28, 28), np.uint8)):
             Image.fromarray(pixels).save(folder / str(label) / f"{index}.png")
     return folder
 
@@ -110,21 +110,47 @@ def others(scratch: Path) -> None:
         row(f"`predict --save --export --sheet`, {100 * times:,} images", outcome)
 
 
+def checking(scratch: Path) -> None:
+    """The default model reads small pictures here, so that its embedding does not hide the rest."""
+    for classes, each, heaped in ((3, 5, 10), (100, 10, 5000)):
+        examples = write_noise(scratch / f"examples{classes}", classes, each)
+        heap, saved = (
+            write_noise(scratch / f"heap{classes}", 1, heaped, seed=classes),
+            scratch / f"{classes}.safetensors",
+        )
+        page, loaded = scratch / "page.html", ("--classifier", saved)
+        commands = {
+            "predict --save": ("predict", "--size", 56, "--support", examples, "--save", saved),
+            "check --page": ("check", saved, "--page", page),
+            "predict --sort --page": ("predict", *loaded, heap, "--sort", scratch / f"sorted{classes}", "--page", page),
+            "suggest": ("suggest", *loaded, heap),
+            "edit": ("edit", saved, "--remove", 0, "--rename", 1, "one"),
+            "predict --export FILE.onnx": ("predict", *loaded, "--export", scratch / "exported.onnx"),
+        }
+        for name, words in commands.items():
+            row(
+                f"`{name}`", common.run_module("fewshot_jax", *words), f"{classes * each:,} examples, {heaped:,} photos"
+            )
+    for episodes in (20, 6000):
+        words = "compare", "omniglot", "head=prototype,ridge,tim", "episode.ways=5", f"eval.episodes={episodes}"
+        row("`compare`, three heads", common.run_module("fewshot_jax", *words), f"{episodes:,} episodes")
+
+
 def segmentation(scratch: Path) -> None:
     shutil.unpack_archive(next(Path(os.environ["FEWSHOT_JAX_DATA"], "icoseg").glob("*.zip")), scratch)
     photos = sorted(scratch.glob("*/images/025*planes/*.jpg"))
+    mask = next(scratch.glob(f"*/ground_truth/025*planes/{photos[0].stem}.png"))
     for count in (2, 20, 200):
         (folder := scratch / f"photos{count}").mkdir()
         for index in range(count):
             shutil.copy(photos[index % len(photos)], folder / f"{index}.jpg")
-        row(
-            f"`segment`, {count} photos",
-            common.run_module("fewshot_jax.segment", folder, "--out", scratch / f"masks{count}"),
-        )
+        for name, words in (("segment", ()), ("segment --example", ("--example", photos[0], mask))):
+            outcome = common.run_module("fewshot_jax.segment", folder, "--out", scratch / f"masks{count}", *words)
+            row(f"`{name}`, {count} photos", outcome)
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (start_up, datasets, classes, segmentation, others)}
+    parts = {part.__name__: part for part in (start_up, datasets, classes, checking, segmentation, others)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=parts, choices=parts)
     parser.add_argument("--noise", nargs=2, help=argparse.SUPPRESS)

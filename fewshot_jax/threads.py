@@ -3,18 +3,20 @@
 import collections
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 
+MOST_THREADS = 8
+
 
 def map_ahead(function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
     """`map` on a thread for each core, which runs only a few items ahead, so memory stays bounded."""
-    threads = min(_usable_cores(), 8)
+    threads = min(_usable_cores(), MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         pending: collections.deque[Future[Output]] = collections.deque()
         for index, item in enumerate(items):
@@ -29,6 +31,34 @@ def map_ahead(function: Callable[[Item], Output], items: Iterable[Item]) -> Iter
 def _usable_cores() -> int:
     """A job on a cluster sees all of its node's cores, but may run on only a few."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Gathered(Generic[Item, Output]):
+    """A function of one item, from one of up to `size`. Calls that come while it is busy go together in the next."""
+
+    def __init__(self, function: Callable[[list[Item]], Sequence[Output]], size: int) -> None:
+        self._function, self._size, self._turn = function, size, threading.Lock()
+        self._waiting: collections.deque[tuple[Item, Future[Output]]] = collections.deque()
+
+    def __call__(self, item: Item) -> Output:
+        if self._size == 1:  # Then threads gain nothing by waiting for each other.
+            return self._function([item])[0]
+        own: Future[Output] = Future()
+        self._waiting.append((item, own))
+        with self._turn:
+            while not own.done():
+                self._serve([self._waiting.popleft() for _ in range(min(self._size, len(self._waiting)))])
+        return own.result()
+
+    def _serve(self, calls: list[tuple[Item, Future[Output]]]) -> None:
+        try:
+            outputs = self._function([item for item, _ in calls])
+        except BaseException as error:  # Ctrl-C too, or the other callers would wait for ever.
+            for _, future in calls:
+                future.set_exception(error)
+        else:
+            for (_, future), output in zip(calls, outputs, strict=False):
+                future.set_result(output)
 
 
 class Budget:

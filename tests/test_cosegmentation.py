@@ -5,7 +5,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from fewshot_jax import CoSegmenter
 from fewshot_jax.cli import segment
@@ -15,6 +15,7 @@ from fewshot_jax.data.coseg import FOLDS, load_groups
 from fewshot_jax.errors import UserError
 from fewshot_jax.inference.mask_files import mask_names
 from fewshot_jax.segmentation.masks import mask_scores, refine
+from fewshot_jax.segmentation.scenes import made_up_group
 from fewshot_jax.training import train
 from tests.helpers import first_state, read_log, snapshot, weights
 
@@ -95,6 +96,25 @@ def test_a_photo_in_both_a_training_and_a_test_group_is_refused(tmp_path):
     shutil.copy(trained_on, tested)
     with pytest.raises(UserError, match="trained on 1 of the images"):
         train(config, tmp_path / "run")
+
+
+def test_made_up_scenes_hold_only_training_subjects_and_mark_just_their_own(tmp_path):
+    real = load_groups(DataConfig(channels=3, source=str(write_groups(tmp_path))), 4).train
+    own = [int(name.rpartition("group")[2]) for name in real.names]
+    pasted = 0
+    for number in range(12):
+        scenes, again = made_up_group(number, real), made_up_group(number, real)
+        assert scenes == again and scenes[0] != scenes[1]
+        # Without the edges, which are blurred.
+        insides = [
+            np.asarray(photo)[np.asarray(mask.filter(ImageFilter.MinFilter(9))) == 255] for photo, mask in scenes
+        ]
+        misfits = [np.abs(np.median(inside, 0) - COLOURS).max(1) for inside in insides]
+        if misfits[0].min() < 4:  # Cut out of a real group, and not drawn.
+            pasted += 1
+            assert misfits[0].argmin() == misfits[1].argmin() and misfits[0].argmin() in own
+            assert all(np.abs(inside.mean(0) - COLOURS[misfits[0].argmin()]).max() < 20 for inside in insides)
+    assert 3 <= pasted <= 10
 
 
 def test_mask_scores_are_those_of_their_definitions():
@@ -203,6 +223,7 @@ def test_two_subjects_are_told_apart_and_a_stranger_gets_no_mask(trained, tmp_pa
 @pytest.mark.parametrize("frozen", [True, False], ids=["frozen", "trained"])
 def test_every_part_trains(frozen, tiny_dinov2, tmp_path):
     settings = {"cosegment.examples": True, "cosegment.close_up": True, "train.steps": 60, "train.log_every": 20}
+    settings |= {"cosegment.scenes": 2}
     if frozen:
         settings |= {"model.encoder": tiny_dinov2, "model.attention": True, "model.pooling": "antialiased"}
     result = train(small_config(write_groups(tmp_path / "data"), **settings), tmp_path / "run")

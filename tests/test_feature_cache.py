@@ -57,6 +57,17 @@ def test_the_entry_used_longest_ago_makes_room(entries, monkeypatch):
     assert [cache.get(image(number)) is not None for number in range(4)] == [True, False, True, True]
 
 
+def test_a_limit_of_zero_keeps_nothing_and_leaves_what_others_kept(entries, monkeypatch):
+    first, second = np.zeros(3), np.ones(3)
+    FeatureCache(["a"]).put(first, second)
+    with monkeypatch.context() as patch:
+        patch.setenv(LIMIT_VARIABLE, "0")
+        for number in range(1000):  # Enough to reach every subfolder.
+            FeatureCache(["a"]).put(second + number, first)
+    assert FeatureCache(["a"]).get(second) is None
+    np.testing.assert_array_equal(FeatureCache(["a"]).get(first), second)
+
+
 def test_writers_side_by_side_keep_the_bound_and_read_nothing_wrong(entries, monkeypatch):
     monkeypatch.setattr(cache_module, "_SUBFOLDERS", 2)
     monkeypatch.setenv(LIMIT_VARIABLE, "1")

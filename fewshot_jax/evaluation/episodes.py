@@ -1,6 +1,7 @@
 """A model's predictions on test episodes."""
 
 import functools
+import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +16,7 @@ from fewshot_jax.data.tasks import Task
 from fewshot_jax.evaluation.sampling import Episodes
 from fewshot_jax.heads.base import PADDING, Logits
 from fewshot_jax.models import Model
-from fewshot_jax.models.batches import padded
+from fewshot_jax.models.batches import for_device, map_on_devices, padded
 from fewshot_jax.threads import map_ahead
 
 Predictions = Int[np.ndarray, "episodes queries"]
@@ -27,7 +28,6 @@ _EPISODES_IN_A_CALL, _VECTOR_EPISODES_IN_A_CALL = 20, 100
 _FEATURE_BYTES_AT_ONCE = 2**28
 # Episodes that are solved side by side stay in a core's cache while they hold no more numbers than this.
 _NUMBERS_SIDE_BY_SIDE = 2**19
-_ACCELERATOR_FACTOR = 128
 _FACTORISATIONS = re.compile(r"= (cholesky|triangular_solve|qr|lu|eigh?|svd)\b")
 
 
@@ -81,15 +81,14 @@ def _predict(model: Model, tables: Tables, tasks: Episodes, names: Names | None)
     count = len(tasks.support)
     if model.network.head.compiled:
         are_vectors = tables[0].ndim == 2
-        size = min(count, _VECTOR_EPISODES_IN_A_CALL if are_vectors else _EPISODES_IN_A_CALL)
+        most = (_VECTOR_EPISODES_IN_A_CALL if are_vectors else _EPISODES_IN_A_CALL) * for_device(cpu=1, accelerator=5)
+        size = min(math.ceil(count / jax.local_device_count()), most)
 
-        def classify(start: int) -> np.ndarray:
-            batch = Episodes(*(padded(part[start : start + size], size) for part in tasks))
-            return np.asarray(_classify(model, tables, batch, names))
+        def classify(shared: tuple[Model, Tables], start: int) -> Array:
+            return _classify(*shared, Episodes(*(padded(part[start : start + size], size) for part in tasks)), names)
 
         # An episode of vectors is too small for XLA to spread over the cores, so each core takes its own.
-        mapped = map_ahead if are_vectors else map
-        return np.concatenate(list(mapped(classify, range(0, count, size))))[:count]
+        return map_on_devices(classify, (model, tables), range(0, count, size), threaded=are_vectors)[:count]
 
     def one(index: int) -> np.ndarray:
         task = tasks.select(index)
@@ -113,16 +112,17 @@ def task_logits(model: Model, tables: Tables, episode: Episodes, names: Names | 
 @jax.jit
 def _classify(model: Model, tables: Tables, tasks: Episodes, names: Names | None) -> Int[Array, "episodes queries"]:
     solve = functools.partial(task_logits, model, tables, names=names)
-    together = _side_by_side(solve, tasks, tables[0].shape[1]) if tables[0].ndim == 2 else 1
+    together = _side_by_side(solve, tasks, tables[0].shape[1:])
     return jax.lax.map(solve, tasks, batch_size=together if together > 1 else None).argmax(2)
 
 
-def _side_by_side(solve: Callable[[Episodes], Logits], tasks: Episodes, width: int) -> int:
-    """How many episodes of vectors to solve at once. It divides their number, or the head would compile twice."""
+def _side_by_side(solve: Callable[[Episodes], Logits], tasks: Episodes, shape: tuple[int, ...]) -> int:
+    """How many episodes to solve at once. It divides their number, or the head would compile twice."""
     count, is_cpu = len(tasks.support), jax.default_backend() == "cpu"
     # A batch of factorisations waits on XLA's threads from within one of them, so several batches can deadlock.
-    if is_cpu and _FACTORISATIONS.search(str(jax.make_jaxpr(solve)(tasks.select(0)))):
+    if is_cpu and (len(shape) > 1 or _FACTORISATIONS.search(str(jax.make_jaxpr(solve)(tasks.select(0))))):
         return 1
-    room = _NUMBERS_SIDE_BY_SIDE * (1 if is_cpu else _ACCELERATOR_FACTOR)
+    room = _NUMBERS_SIDE_BY_SIDE * for_device(cpu=1, accelerator=128)
+    width = math.prod(shape) * (tasks.classes.shape[1] if len(shape) > 1 else 1)  # A query's map meets each class's.
     most = max(room // ((tasks.support.shape[1] + tasks.queries.shape[1]) * width), 1)
     return max(each for each in range(1, min(most, count) + 1) if count % each == 0)

@@ -18,7 +18,9 @@ def build_protocol(config: Config) -> Protocol:
 
 def unseen_part(splits: Splits, part: str, trained_on: TrainedOn) -> ImageSet:
     if (image_set := getattr(splits, part)) is None:
-        raise UserError("There is no validation split, since data.train_on_validation is true.")
+        raise UserError(
+            "There is no validation split: data.train_on_validation is true, or too few images are left for one."
+        )
     trained_on.refuse_overlap(image_set, splits.shares_classes and part != "all")
     return image_set
 

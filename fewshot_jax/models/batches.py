@@ -1,4 +1,4 @@
-"""Calling compiled functions on batches of one fixed size, so that each compiles once."""
+"""Compiled work in batches of one size, so that each compiles once, and on all of a host's devices."""
 
 import functools
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
 from fewshot_jax.losses.distances import Vectors
+from fewshot_jax.threads import map_ahead
 
 
 def padded(array: Vectors, length: int) -> Vectors:
@@ -23,6 +24,11 @@ def in_batches(function: Callable[..., Array], size: int, *arrays: np.ndarray) -
     batches = ([padded(array[start : start + size], size) for array in arrays] for start in range(0, count, size))
     # Each is awaited, or the working memory of many batches would be held at once.
     return np.concatenate([np.asarray(function(*batch)) for batch in batches])[:count]
+
+
+def for_device(cpu: int, accelerator: int) -> int:
+    """One of two sizes. An accelerator waits for launches, where a CPU waits for its cache."""
+    return cpu if jax.default_backend() == "cpu" else accelerator
 
 
 def compiler_options() -> dict[str, Any]:
@@ -43,3 +49,21 @@ def on_all_devices(tree: Any, divided: bool = False) -> Any:
     mesh = Mesh(np.array(jax.local_devices()), ("batch",))
     with jax.ensure_compile_time_eval():
         return jax.device_put(tree, NamedSharding(mesh, PartitionSpec("batch") if divided else PartitionSpec()))
+
+
+def map_on_devices(function: Callable[[Any, int], Array], shared: Any, starts: range, threaded: bool) -> np.ndarray:
+    """`function(shared, start)` for each start, joined. This host's devices take turns, each with its own copy.
+
+    Args:
+        function: compiled work on one batch.
+        shared: the arrays that all batches need.
+        starts: the batches' first rows.
+        threaded: whether one device takes several batches at once, since each is too small to fill it.
+    """
+    devices = jax.local_devices()[: len(starts)]
+    copies = [jax.device_put(shared, device) for device in devices] if len(devices) > 1 else [shared]
+
+    def one(turn: int) -> np.ndarray:
+        return np.asarray(function(copies[turn % len(copies)], starts[turn]))
+
+    return np.concatenate(list((map_ahead if threaded or len(copies) > 1 else map)(one, range(len(starts)))))

@@ -15,7 +15,7 @@ from fewshot_jax.data.images import read_image, to_pixels
 from fewshot_jax.encoders.base import Backbone, Encoder
 from fewshot_jax.encoders.cache import FeatureCache
 from fewshot_jax.files import cache_folder
-from fewshot_jax.models.batches import compiled, on_all_devices, padded
+from fewshot_jax.models.batches import compiled, for_device, on_all_devices, padded
 from fewshot_jax.threads import map_ahead
 
 # For each device. Two photos share the cost of reading the weights, and more would leave a core's cache.
@@ -32,9 +32,7 @@ class CachedBackbone:
     def __init__(self, backbone: Backbone, data: DataConfig) -> None:
         self._shape = data.size, data.size, data.channels
         self.cache = FeatureCache([backbone.fingerprint, backbone.recipe, self._shape, jax.default_backend()])
-        self.batch_size = jax.local_device_count() * (
-            _CPU_BATCH if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH
-        )
+        self.batch_size = jax.local_device_count() * for_device(_CPU_BATCH, _ACCELERATOR_BATCH)
         self._apply, self._variables = compiled(backbone.apply), on_all_devices(backbone.variables)
 
     def __call__(self, images: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -16,14 +16,12 @@ from fewshot_jax.encoders.base import Features, Images, Variables, infer
 from fewshot_jax.errors import UserError
 from fewshot_jax.heads.base import Logits, State
 from fewshot_jax.losses.episodic import Labels
-from fewshot_jax.models.batches import in_batches, padded
+from fewshot_jax.models.batches import for_device, map_on_devices, padded
 from fewshot_jax.models.building import build_network
 from fewshot_jax.models.network import ORIENTATIONS, FewShotNetwork
 
 _PIXELS_IN_A_BATCH, _LARGEST_BATCH = 128 * 28 * 28, 256
 _NUMBERS_FOR_A_PIXEL = 8
-# An accelerator waits for launches, where a CPU waits for its cache.
-_ACCELERATOR_FACTOR = 16
 # Arrays of about this many numbers stay in a CPU's cache.
 _PAIR_FEATURES_AT_ONCE = 2**21
 
@@ -67,8 +65,12 @@ class Model:
         # A long vector holds tokens that have fine-tuned blocks still to pass.
         pixels = max(math.prod(inputs.shape[1:-1]), inputs.shape[-1] // _NUMBERS_FOR_A_PIXEL)
         size = min(max(_PIXELS_IN_A_BATCH // (views * pixels), 1), _LARGEST_BATCH)
-        size *= 1 if jax.default_backend() == "cpu" else _ACCELERATOR_FACTOR
-        return in_batches(lambda rows: self.embed(change(inputs[rows])), size, rows)
+        size *= for_device(cpu=1, accelerator=16)
+
+        def embed(model: Model, start: int) -> Features:
+            return model.embed(change(inputs[padded(rows[start : start + size], size)]))
+
+        return map_on_devices(embed, self, range(0, len(rows), size), threaded=False)[: len(rows)]
 
     def fit(
         self,

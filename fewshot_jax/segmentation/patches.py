@@ -1,7 +1,7 @@
 """What CoSegNet reads of a photo: a frozen backbone's patches, or the pixels for an encoder that is trained."""
 
 import functools
-from collections.abc import Callable
+import math
 from typing import NamedTuple
 
 import jax
@@ -10,15 +10,16 @@ import numpy as np
 from jaxtyping import Array, Float, Shaped, UInt8
 from PIL import Image
 
-from fewshot_jax.encoders.base import Variables
+from fewshot_jax.encoders.base import Variables, infer
 from fewshot_jax.encoders.cache import FeatureCache
 from fewshot_jax.encoders.checkpoints import load_checkpoint
 from fewshot_jax.encoders.precision import arithmetic, at_precision
-from fewshot_jax.encoders.vision import View, VisionTower
+from fewshot_jax.encoders.vision import Pixels, View, VisionTower
 from fewshot_jax.losses.distances import unit_length
-from fewshot_jax.models.batches import compiled
+from fewshot_jax.models.batches import compiled, for_device, on_all_devices, padded
 from fewshot_jax.segmentation.likeness import COLOURS, colour_histograms
 from fewshot_jax.segmentation.windows import BOX, WHOLE, window_about
+from fewshot_jax.threads import MOST_THREADS, Gathered
 
 Square = UInt8[Array | np.ndarray, "size size 3"]
 Patches = Float[Array, "grid grid channels"]
@@ -26,6 +27,7 @@ Patches = Float[Array, "grid grid channels"]
 BACKBONE_CUES = 8  # A photo's patches end with this many cues from the backbone's summary.
 _INNER_DEPTH = 0.75  # The last blocks tell what a thing is. Earlier ones tell better where it ends.
 _COLOUR_SHARE = 0.17
+_PHOTO, _CLOSE_UP = "patches", "close-up"
 
 
 class CloseUps(NamedTuple):
@@ -37,10 +39,12 @@ class CloseUps(NamedTuple):
     masks: Float[Array, "batch size size"]  # From 0 to 1.
 
 
-def _view(tower: VisionTower, variables: Variables, pixels: Square) -> View:
+def _read(tower: VisionTower, kind: str, with_appearance: bool, variables: Variables, pixels: Pixels) -> Array:
     inner = max(round(_INNER_DEPTH * tower.layout.depth), 1)
-    view = tower.apply(variables, pixels[None], layers=(inner,), method="describe")
-    return jax.tree.map(lambda batch: batch[0], view)
+    views = infer(tower, variables, pixels, layers=(inner,), method="describe")
+    # For a close-up the last blocks never run.
+    one = _appearance if kind == _CLOSE_UP else functools.partial(_photo_patches, tower, with_appearance)
+    return jax.vmap(one)(views, pixels).astype(jnp.float16)
 
 
 def _appearance(view: View, pixels: Square) -> Patches:
@@ -49,8 +53,7 @@ def _appearance(view: View, pixels: Square) -> Patches:
     return jnp.concatenate([(1 - _COLOUR_SHARE) ** 0.5 * inner, _COLOUR_SHARE**0.5 * colours], -1)
 
 
-def _photo_patches(tower: VisionTower, with_appearance: bool, variables: Variables, pixels: Square) -> Patches:
-    view = _view(tower, variables, pixels)
+def _photo_patches(tower: VisionTower, with_appearance: bool, view: View, pixels: Square) -> Patches:
     units = unit_length(view.patches)
     # Any number of heads is averaged to six.
     copies = jnp.repeat(view.attention, max(3, -(-6 // len(view.attention))), 0)
@@ -59,11 +62,7 @@ def _photo_patches(tower: VisionTower, with_appearance: bool, variables: Variabl
     # A summary that was projected to meet texts no longer lies among the patches.
     summary = unit_length(units.mean((0, 1)) if tower.projection else view.summary)
     appearance = [_appearance(view, pixels)] if with_appearance else []
-    return jnp.dstack([units, *appearance, logs, 4 * units @ summary - 1]).astype(jnp.float16)
-
-
-def _close_patches(tower: VisionTower, variables: Variables, pixels: Square) -> Patches:
-    return _appearance(_view(tower, variables, pixels), pixels).astype(jnp.float16)  # The last blocks never run.
+    return jnp.dstack([units, *appearance, logs, 4 * units @ summary - 1])
 
 
 class PatchReader:
@@ -78,26 +77,37 @@ class PatchReader:
 
     def __init__(self, checkpoint: str, precision: str, appearance: bool, cached: bool = False) -> None:
         loaded = load_checkpoint(checkpoint)
-        self._tower, self._variables, self._appearance = loaded.module, at_precision(loaded, precision), appearance
+        self._tower, self._appearance = loaded.module, appearance
+        self._variables = on_all_devices(at_precision(loaded, precision))
         identity = loaded.fingerprint, arithmetic(precision), appearance, jax.default_backend()
         self._identity = identity if cached else None
+        # Each photo has a thread, and an accelerator takes those of all threads at once.
+        devices = jax.local_device_count()
+        self._batch_size = devices * for_device(cpu=1, accelerator=math.ceil(MOST_THREADS / devices))
+        self._compute = {
+            kind: Gathered(functools.partial(self._batch, kind), self._batch_size) for kind in (_PHOTO, _CLOSE_UP)
+        }
 
-    def _patches(self, kind: str, compute: Callable[[Variables, Square], Patches], pixels: Square) -> np.ndarray:
+    def _batch(self, kind: str, photos: list[np.ndarray]) -> list[np.ndarray]:
+        batch = on_all_devices(padded(np.stack(photos), self._batch_size), divided=True)
+        return list(np.asarray(compiled(_read, 0, 1, 2)(self._tower, kind, self._appearance, self._variables, batch)))
+
+    def _patches(self, kind: str, pixels: Square) -> np.ndarray:
+        pixels = np.asarray(pixels)
         if not self._identity:
-            return np.asarray(compute(self._variables, pixels))
-        cache, pixels = FeatureCache([kind, *self._identity]), np.asarray(pixels)
+            return self._compute[kind](pixels)
+        cache = FeatureCache([kind, *self._identity])
         if (patches := cache.get(pixels)) is None:
-            cache.put(pixels, patches := np.asarray(compute(self._variables, pixels)))
+            cache.put(pixels, patches := self._compute[kind](pixels))
         return patches
 
     def photo(self, pixels: Square) -> np.ndarray:
         """Each patch's direction, any appearance, and then the summary's attention to it and likeness to it."""
-        compute = functools.partial(compiled(_photo_patches, 0, 1), self._tower, self._appearance)
-        return self._patches("patches", compute, pixels)
+        return self._patches(_PHOTO, pixels)
 
     def close_up(self, pixels: Square) -> np.ndarray:
         """Each patch's appearance alone."""
-        return self._patches("close-up", functools.partial(compiled(_close_patches, 0), self._tower), pixels)
+        return self._patches(_CLOSE_UP, pixels)
 
     def pack_close_up(self, photo: Image.Image, mask: Image.Image, patches: np.ndarray) -> np.ndarray:
         """A training photo's close-up as more channels for its `patches`, since the trainer carries one array."""
