@@ -2,15 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
-from typing import Any, TypeVar
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, Task, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
 from fewshot_jax.errors import printable
-
-Item = TypeVar("Item")
 
 
 class _PlainConsole(Console):
@@ -46,7 +44,7 @@ def progress_bar(visible: bool = True) -> Progress:
     )
 
 
-def track(items: Iterable[Item], total: int, description: str) -> Iterator[Item]:
+def track[Item](items: Iterable[Item], total: int, description: str) -> Iterator[Item]:
     """Yields `items` under a progress bar."""
     with progress_bar() as bar:
         yield from bar.track(items, total=total, description=description)

@@ -6,15 +6,11 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from typing import Generic, TypeVar
-
-Item = TypeVar("Item")
-Output = TypeVar("Output")
 
 MOST_THREADS = 8
 
 
-def map_ahead(function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
+def map_ahead[Item, Output](function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
     """`map` on a thread for each core, which runs only a few items ahead, so memory stays bounded."""
     threads = min(_usable_cores(), MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
@@ -33,7 +29,7 @@ def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class Gathered(Generic[Item, Output]):
+class Gathered[Item, Output]:
     """A function of one item, from one of up to `size`. Calls that come while it is busy go together in the next."""
 
     def __init__(self, function: Callable[[list[Item]], Sequence[Output]], size: int) -> None:

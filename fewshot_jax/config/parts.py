@@ -4,14 +4,12 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from pydantic import TypeAdapter, ValidationError
 
 from fewshot_jax.config.schema import Config
 from fewshot_jax.errors import UserError
-
-Built = TypeVar("Built")
 
 _KEY, _SUPPLIED = "setting", "supplied"
 _FLAX_FIELDS = ("parent", "name")
@@ -48,7 +46,7 @@ def own_fields(part: Any) -> list[dataclasses.Field[Any]]:
     return [field for field in dataclasses.fields(part) if not field.metadata and field.name not in _FLAX_FIELDS]
 
 
-def build(kind: type[Built], name: str, config: Config, **given: Any) -> Built:
+def build[Built](kind: type[Built], name: str, config: Config, **given: Any) -> Built:
     """The part called `name`, with its fields filled from the config and from `given`."""
     shared = {field: value_of(config, key) for field, key in shared_keys(kind).items()}
     section, own = (config.model_extra or {}).get(name, {}), {}

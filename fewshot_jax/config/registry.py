@@ -5,12 +5,11 @@ A name only ever picks from these tables, so no config or stored file can make t
 
 import pkgutil
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from fewshot_jax.config.spelling import suggestion
 from fewshot_jax.errors import UserError
 
-Registered = TypeVar("Registered")
 # The library's own are given by their homes, and imported when first used.
 Table = dict[str, Any]
 
@@ -177,7 +176,7 @@ def _imported(entry: Any) -> Any:
     return pkgutil.resolve_name(f"fewshot_jax.{entry}") if isinstance(entry, str) else entry
 
 
-def _add(table: Table, name: str, entry: Registered) -> Registered:
+def _add[Registered](table: Table, name: str, entry: Registered) -> Registered:
     """One's own may be registered again, as a notebook's cell is run again. The library's may not be replaced."""
     from fewshot_jax.config.schema import Config
 

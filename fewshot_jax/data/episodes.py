@@ -43,7 +43,7 @@ def class_table(image_set: ImageSet, episode: EpisodeConfig, part: str) -> Class
             f"{episode.ways}-way episodes need {episode.ways} classes, but the {part} split has"
             f" {len(image_set.names)}. {advice}"
         )
-    if len(short := np.flatnonzero(image_set.counts < episode.images_per_class)):
+    if short := np.flatnonzero(image_set.counts < episode.images_per_class).tolist():
         others = f" So have {len(short) - 1} other classes." if len(short) > 1 else ""
         raise UserError(
             f"Class '{image_set.names[short[0]]}' has {image_set.counts[short[0]]} images in the {part} split,"

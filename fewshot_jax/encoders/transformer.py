@@ -59,15 +59,8 @@ class Linear(nn.Module):
             products = jnp.dot(levels, kernel, preferred_element_type=jnp.int32).astype(inputs.dtype)
             products *= steps * self.get_variable("params", "steps")
         else:
-            products = jnp.dot(_narrowed(rows, kernel.dtype), kernel, preferred_element_type=inputs.dtype)
+            products = jnp.dot(rows.astype(kernel.dtype), kernel, preferred_element_type=inputs.dtype)
         return (products + bias[None]).reshape(*inputs.shape[:-1], self.features)
-
-
-def _narrowed(values: Array, dtype: jnp.dtype) -> Array:
-    """`astype`. In jax 0.10 a CPU's loop over GELU takes twice as long if it ends in XLA's own rounding."""
-    if (values.dtype, dtype) != (jnp.float32, jnp.bfloat16):
-        return values.astype(dtype)
-    return ((values.view(jnp.uint32) + 0x8000) >> 16).astype(jnp.uint16).view(jnp.bfloat16)
 
 
 def to_int8(values: Vectors, axis: int) -> tuple[Vectors, Vectors]:

@@ -78,7 +78,7 @@ class AutoHead(Head):
 
         prior = _SCALE_PER_COSINE * np.mean((expected * metric.counts**_SCALE_GROWTH)[present]) if present.any() else 1
         evidence, classes = np.stack([margins, name_logits - usual])[..., present], (np.cumsum(present) - 1)[classes]
-        shots = max(len(labels), 1) / max(present.sum(), 1)
+        shots = max(len(labels), 1) / max(int(present.sum()), 1)
         name_prior = _NAME_SHARE / np.sqrt(shots) * _weight_of_names_alone(evidence[1], classes)
         scale, name_weight = _likeliest_weights(evidence[:, accompanied], classes[accompanied], prior, name_prior)
         learned = (expected, scale, names, usual, name_weight, _handicap(name_logits, present))

@@ -1,7 +1,7 @@
 """MAML (Finn, Abbeel and Levine 2017): a few gradient steps on the examples, from weights trained for that."""
 
 from collections.abc import Callable
-from typing import Annotated, ClassVar, NamedTuple, TypeVar
+from typing import Annotated, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -17,7 +17,6 @@ from fewshot_jax.losses.episodic import Labels, Scalar
 
 _USUAL_WIDTH = 64  # Of the paper's features.
 
-Weights = TypeVar("Weights")
 Steps = Annotated[int, Field(ge=1, le=100)]
 
 
@@ -58,7 +57,9 @@ class MamlHead(Head):
         return Classifier(kernel, bias) if ways == self.trained_ways else Classifier(kernel[:, columns], bias[columns])
 
     @nn.nowrap
-    def adapted(self, logits: Callable[[Weights], Logits], weights: Weights, labels: Labels, train: bool) -> Weights:
+    def adapted[Weights](
+        self, logits: Callable[[Weights], Logits], weights: Weights, labels: Labels, train: bool
+    ) -> Weights:
         """`weights` after the steps on the cross-entropy of the examples, whose `logits` they give."""
 
         def loss(weights: Weights) -> Scalar:

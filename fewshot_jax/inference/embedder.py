@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -22,7 +22,6 @@ from fewshot_jax.models.independence import refuse_dependence
 from fewshot_jax.storage.models import StoredModel
 from fewshot_jax.threads import map_ahead
 
-Outcome = TypeVar("Outcome")
 Reader = Callable[[ImageLike, DataConfig, str], tuple[Pixels, str]]
 
 ENCODING = ("size", "precision", "patch_share")  # The arguments that change an image's features.
@@ -147,7 +146,7 @@ class Embedder:
         return stacked, identities
 
 
-def or_raise(result: Outcome | UserError) -> Outcome:
+def or_raise[Outcome](result: Outcome | UserError) -> Outcome:
     if isinstance(result, UserError):
         raise result
     return result

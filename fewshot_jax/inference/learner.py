@@ -369,7 +369,7 @@ class Learner:
                 else:
                     index, score, known, chances, familiarity = next(answers)
                     yield Prediction(
-                        labels[index], float(score), bool(known), chances, each.features, float(familiarity)
+                        labels[index], float(score), bool(known), np.asarray(chances), each.features, float(familiarity)
                     )
 
 

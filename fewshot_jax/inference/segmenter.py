@@ -5,7 +5,6 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -27,7 +26,6 @@ from fewshot_jax.threads import map_ahead
 MOST_PHOTOS = 2000  # Without examples, since all are then held at once.
 _PREVIEW_SIDE = 320
 
-Output = TypeVar("Output")
 OnError = Callable[[UserError], object] | None
 
 
@@ -168,7 +166,7 @@ def _check_count(count: int) -> None:
         )
 
 
-def _each(
+def _each[Output](
     work: Callable[[int], Output], indices: Iterable[int], title: str, on_error: OnError
 ) -> Iterator[tuple[int, Output]]:
     """Works on all cores. A photo that cannot be read is an error in its turn."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,6 @@ from jaxtyping import Array, Float
 
 Maps = Float[Array, "height width *batch channels"]
 PerChannel = Float[Array, "channels"]
-Result = TypeVar("Result")
 
 LAYOUT = "Layers take maps of [height, width, batch, channels]."
 
@@ -41,11 +40,11 @@ def use_cpu_forms(maps: Maps) -> bool:
     return not _plain.value and jax.default_backend() == "cpu" and maps.dtype.itemsize >= 4
 
 
-def isolated(function: Callable[..., Result], *operands: Any) -> Result:
+def isolated[Result](function: Callable[..., Result], *operands: Any) -> Result:
     """`function(*operands)`, compiled apart from its neighbours.
 
     XLA's CPU backend fuses a reshape into the loop before it, which then divides to find each index
-    and runs ten times slower. In jax 0.10 it drops optimisation barriers before it fuses, but it
+    and runs ten times slower. It drops optimisation barriers before it fuses, but it
     never fuses across a conditional whose outcome it cannot see.
     """
     function = jax.jit(function)  # Traced once for the branch and for its result's shape.

@@ -45,17 +45,17 @@ class _Paint(NamedTuple):
 
 
 def made_up_group(number: int, real: MaskedSet) -> list[Scene]:
-    """Photos of one subject, which is drawn or else cut out of a real group. They depend on `number` alone."""
+    """Photos of one subject, which is drawn or else cut out of a real group. `number` is their seed."""
     random = np.random.default_rng(number)
-    ground, (own, *others) = _Paint.any(random), random.permutation(len(real.names))
-    others = [each for each in others if real.groups[each] != real.groups[own]]
-    style = random.random()
+    ground, style = _Paint.any(random), random.random()
     is_drawn, is_filmed = style < _DRAWN_SHARE, style > 1 - _FILMED_SHARE
     if is_drawn:
         subject, strangers = _drawn_kind(random, ground), [_drawn_kind(random, ground) for _ in range(2)]
     else:
+        own, *others = random.permutation(len(real.names)).tolist()
+        others = [each for each in others if real.groups[each] != real.groups[own]]
         subject = _real_kind(real, own)
-        strangers = [_real_kind(real, others[0]), _recoloured(subject, random.integers(50, 206))]
+        strangers = [_real_kind(real, others[0]), _recoloured(subject, int(random.integers(50, 206)))]
     size, scenes = random.uniform(0.25, 0.75), []
     for index in range(PHOTOS_IN_A_GROUP):
         if is_drawn:
@@ -82,7 +82,7 @@ def _drawn_kind(random: Random, ground: _Paint) -> Kind:
     """A blob that may have limbs, and spots of other paints."""
     body = _Paint.any(random, ground if random.random() < 0.45 else None)
     spots = [(_Paint.any(random), random.integers(1, 5), random.uniform(0.3, 0.8)) for _ in range(random.integers(3))]
-    roughness, limbs = 2 ** random.uniform(-5, -1.5), max(random.integers(-6, 6), 0)
+    roughness, limbs = 2 ** random.uniform(-5, -1.5), max(int(random.integers(-6, 6)), 0)
     radius, thickness = _THING_SIDE * (0.22 if limbs else 0.4), random.integers(4, 24)
 
     def thing(random: Random) -> Image.Image:

@@ -98,7 +98,7 @@ class Loop:
         self._last_read = now
 
         if len(broken := np.flatnonzero(~np.isfinite(history).all(1))):
-            raise _non_finite(call.first + broken[0] + 1)
+            raise _non_finite(call.first + int(broken[0]) + 1)
         self._unlogged.append(history)
         if call.end % self._config.log_every == 0 or call.end in (1, self._config.steps):
             means = np.concatenate(self._unlogged).mean(0).tolist()
