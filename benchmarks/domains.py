@@ -32,7 +32,7 @@ SHOTS = 5
 COMPARED = ("prototype", "default", "accurate")
 LINEAR_MODELS = (
     RidgeClassifier(alpha=0.1),
-    LogisticRegression(C=100, max_iter=500),
+    LogisticRegression(alpha=0.01, max_iter=500),
     LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.3),
 )
 Figures = dict[str, float]
@@ -210,7 +210,7 @@ def misfiled(draws: int) -> None:
             examples = dataclasses.replace(pool.selected(taught), labels=pool.examples.classes[labels].tolist())
             doubts = misfiling_doubts(pool.checker(examples).validation)[0]
             points, folds = standardised(pool, taught)[taught], StratifiedKFold(5)
-            chances = cross_val_predict(LogisticRegression(C=10), points, labels, cv=folds, method="predict_proba")
+            chances = cross_val_predict(LogisticRegression(alpha=0.1), points, labels, cv=folds, method="predict_proba")
             theirs = roc_auc_score(is_wrong, -get_label_quality_scores(labels, chances))
             results.append({"AUROC": roc_auc_score(is_wrong, doubts), "cleanlab's": theirs})
         return means(results)

@@ -8,7 +8,7 @@ _OWNS_CACHE = "FEWSHOT_JAX_TEST_CACHE" not in os.environ
 if _OWNS_CACHE:
     os.environ["FEWSHOT_JAX_TEST_CACHE"] = tempfile.mkdtemp(prefix="fewshot-jax-tests-")
 os.environ["FEWSHOT_JAX_CACHE"] = os.environ["FEWSHOT_JAX_TEST_CACHE"]
-os.environ["JAX_PLATFORMS"] = os.environ.get("FEWSHOT_JAX_TEST_PLATFORMS", "cpu")
+os.environ["JAX_PLATFORMS"] = os.environ.get("FEWSHOT_JAX_TEST_PLATFORMS", "cpu")  # Or cuda,cpu.
 
 import hypothesis  # noqa: E402
 import jax  # noqa: E402
@@ -33,6 +33,13 @@ def pytest_unconfigure():
 def shapes(tmp_path_factory):
     """A folder of 20 classes, with 6 to 8 images each."""
     return helpers.write_classes(tmp_path_factory.mktemp("shapes"), [6 + index % 3 for index in range(20)])
+
+
+@pytest.fixture(scope="session")
+def many_new_classes(tmp_path_factory):
+    """Settings for `evaluate`. A score on the four test classes of `shapes` rests on which two look alike."""
+    folder = helpers.write_classes(tmp_path_factory.mktemp("new"), [7] * 40, first_label=100)
+    return {"data.source": str(folder), "eval.split": "all", "eval.episodes": 200}
 
 
 @pytest.fixture(scope="session")

@@ -29,9 +29,9 @@ def test_ways_and_shots_change_and_the_queries_shrink_to_fit(tiny_run):
     assert [result[key] for key in ("ways", "shots", "queries", "episodes")] == [4, 5, 1, 7]
 
 
-def test_a_model_that_sums_one_shot_gains_from_five(tiny_run):
-    one, five = (evaluate(tiny_run, {"episode.shots": shots, "eval.episodes": 200}).accuracy for shots in (1, 5))
-    assert five > one - 0.03 > 0.45  # Chance is a third.
+def test_a_model_that_sums_one_shot_gains_from_five(tiny_run, many_new_classes):
+    one, five = (evaluate(tiny_run, many_new_classes | {"episode.shots": shots}).accuracy for shots in (1, 5))
+    assert five > one - 0.03 > 0.6  # Chance is a third.
 
 
 def test_the_transductive_protocol_is_named_and_has_as_many_queries_as_shots(tiny_run):

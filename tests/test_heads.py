@@ -150,7 +150,7 @@ def test_lda_agrees_with_scikit_learn(width):
 @pytest.mark.parametrize("width", [32, pytest.param(6, marks=pytest.mark.slow)])
 def test_logistic_agrees_with_scikit_learn(width):
     support, queries, weights = standardized(*episode(width))
-    theirs = LogisticRegression(C=1 / LogisticHead.penalty, tol=1e-10).fit(support, LABELS[REAL], weights)
+    theirs = LogisticRegression(alpha=LogisticHead.penalty, tol=1e-10).fit(support, LABELS[REAL], weights)
     assert_same_but_for_sharpness(logits_of(LogisticHead(), *episode(width)), theirs.decision_function(queries), 0.02)
 
 

@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 
 from fewshot_jax.config import Config
+from fewshot_jax.data.images import NEUTRAL
 from fewshot_jax.encoders import hub
 from fewshot_jax.encoders.base import is_same_weights
 from fewshot_jax.encoders.building import build_encoder
 from fewshot_jax.encoders.checkpoints import load_checkpoint
+from fewshot_jax.encoders.selection import telling_patches
 from fewshot_jax.errors import UserError
 from fewshot_jax.inference.loading import load_model
 from fewshot_jax.inference.ready import READY_MODELS
@@ -65,6 +67,36 @@ def test_joined_checkpoints_give_each_ones_summary_and_inner_layers(joined):
     np.testing.assert_array_equal(encoder_of(joined, inner_layers=False).apply({}, inputs_of(encoder)), summaries)
     (for_names,) = (block for block in blocks if block.matches_names)
     assert (for_names.name, for_names.width) == ("tower 2", encoder.embed_names(["cat"]).shape[1])
+
+
+def test_the_middle_and_the_most_detailed_patches_are_kept_and_padding_goes_first():
+    rng, grid, patch = np.random.default_rng(0), 8, 4
+    strengths = rng.permutation(grid**2).reshape(grid, grid) + 1
+    stripes = np.indices((grid * patch, grid * patch))[1] % 2
+    pixels = np.uint8(np.kron(strengths, np.ones((patch, patch))) * stripes * 3)[..., None].repeat(3, 2)
+    pixels[:patch] = pixels[-patch:] = NEUTRAL
+    pixels[3 * patch : 4 * patch, 3 * patch : 4 * patch] = 0  # Plain, but in the middle.
+
+    ranks = (pixels.reshape(grid, patch, grid, patch, 3).std((1, 3)).sum(2) + 1) * (
+        1 + np.indices((grid, grid)).sum(0) % 2
+    )
+    ranks[2:6, 2:6], ranks[[0, -1]] = np.inf, -np.inf
+    for share in (0.25, 0.5, 0.75):
+        expected = np.argsort(-ranks.ravel(), kind="stable")[: round(share * grid**2)]
+        assert sorted(telling_patches(pixels[None], patch, share)[0].tolist()) == sorted(expected)
+
+
+def test_with_a_share_of_the_patches_the_rest_do_not_count_and_each_keeps_its_place(tiny_dinov2):
+    checkpoint, encoder = load_checkpoint(str(tiny_dinov2)), encoder_of(tiny_dinov2, patch_share=0.5)
+    named = {block.name: values for block, values in by_block(encoder, inputs_of(encoder)).items()}
+    kept = np.sort(telling_patches(PIXELS, 14, 0.5))
+    tokens = checkpoint.module.apply(checkpoint.variables, PIXELS, method="tokens")
+    tokens = np.take_along_axis(tokens, np.pad(kept + 1, [(0, 0), (1, 0)])[..., None], 1)
+    summary, states = jax.device_get(checkpoint.module.apply(checkpoint.variables, tokens, method="finish"))
+    np.testing.assert_allclose(named["tower 1"], summary, atol=1e-3)
+    middle = states[1][:, 1:][np.isin(kept, [5, 6, 9, 10])].reshape(2, 4, -1)
+    middle = (middle - middle.mean(2, keepdims=True)) / middle.std(2, keepdims=True)
+    np.testing.assert_allclose(named["tower 1, centre after block 1"], middle.mean(1), atol=1e-3)
 
 
 def test_names_are_read_as_words_and_need_a_text_tower_with_its_tokenizer(joined, tiny_dinov2, tmp_path):

@@ -16,6 +16,7 @@ from fewshot_jax.cli import train as train_command
 from fewshot_jax.config import Config, load_config, updated
 from fewshot_jax.config.schema import TrainConfig
 from fewshot_jax.errors import Interrupted, TrainingError, UserError
+from fewshot_jax.inference.testing import evaluate
 from fewshot_jax.objectives.compare import CompareObjective
 from fewshot_jax.training import train
 from fewshot_jax.training.optimizers import build_optimizer
@@ -30,10 +31,11 @@ def run(tiny_run, tmp_path):
     return shutil.copytree(tiny_run, tmp_path / "run")
 
 
-def test_a_run_learns_and_leaves_its_files(tiny_run, shapes):
+def test_a_run_learns_and_leaves_its_files(tiny_run, shapes, many_new_classes):
     result, log = json.loads((tiny_run / "result.json").read_text()), read_log(tiny_run)
     assert result["protocol"] == "inductive" and 0 < result["episode_ci95"] <= result["ci95"]
-    assert result["accuracy"] > 0.45 and log[-1]["accuracy"] > 0.6  # Chance is a third, and the test has four classes.
+    steady = evaluate(tiny_run, many_new_classes)
+    assert steady.accuracy > 0.6 and steady.ci95 < 0.2  # Chance is a third.
     assert [line["step"] for line in log] == [1, 10, 20, 30, 40, 50, 60]
     assert log[-1]["loss"] < 0.7 * log[0]["loss"] and log[-1]["seconds"] > log[0]["seconds"]
     assert [line["step"] for line in read_log(tiny_run, "validation.jsonl")] == [0, 30, 60]

@@ -53,7 +53,7 @@ DATASETS: dict[str, Callable[[], tuple[Iterable[Any], Iterable[Any]]]] = {}
 OWN_FILE_ADVICE = " If it is one of your own, import its file first: commands take --plugin FILE."
 
 
-def register_encoder(name: str) -> Callable[[Registered], Registered]:
+def register_encoder[Registered](name: str) -> Callable[[Registered], Registered]:
     """Makes a Flax module the encoder `model.encoder=NAME`, and each of its fields the setting `NAME.field`.
 
     Args:
@@ -85,7 +85,7 @@ def register_encoder(name: str) -> Callable[[Registered], Registered]:
     return register
 
 
-def register_head(name: str) -> Callable[[Registered], Registered]:
+def register_head[Registered](name: str) -> Callable[[Registered], Registered]:
     """Makes a subclass of `Head` the head `head=NAME`, and each of its fields the setting `NAME.field`.
 
     Args:
@@ -105,7 +105,7 @@ def register_head(name: str) -> Callable[[Registered], Registered]:
     return lambda head: _add(HEADS, name, head)
 
 
-def register_objective(name: str) -> Callable[[Registered], Registered]:
+def register_objective[Registered](name: str) -> Callable[[Registered], Registered]:
     """Makes a subclass of `Objective` the method `method=NAME`, and each of its fields the setting `NAME.field`.
 
     Args:
@@ -125,7 +125,7 @@ def register_objective(name: str) -> Callable[[Registered], Registered]:
     return lambda objective: _add(OBJECTIVES, name, objective)
 
 
-def register_dataset(name: str) -> Callable[[Registered], Registered]:
+def register_dataset[Registered](name: str) -> Callable[[Registered], Registered]:
     """Makes a function the dataset `data.source=NAME`, which is then split as a folder of classes would be.
 
     Args:
