@@ -24,6 +24,7 @@ from fewshot_jax.command import prepare_process
 from fewshot_jax.config import Config, load_config, updated
 from fewshot_jax.evaluation.episodes import predict_from_tables
 from fewshot_jax.layers import plain_forms
+from fewshot_jax.threads import map_ahead
 
 TOLERANCE = 0.02  # A maximum that rounding tips the other way moves a gradient by this much, and a fault by far more.
 METHODS = {
@@ -60,8 +61,11 @@ def head_predictions(head: str, episodes: int) -> Work:
 
 
 def difference(work: Work, are_labels: bool = False) -> float:
-    """Between the default device on the accelerators' path and the CPU, relative to the CPU's result."""
-    with jax.default_matmul_precision("highest"):
+    """Between the default device on the accelerators' path and the CPU, relative to the CPU's result.
+
+    Labels are taken at the device's default precision, as users get them.
+    """
+    with jax.default_matmul_precision(None if are_labels else "highest"):
         with plain_forms():
             actual = np.asarray(ravel_pytree(work())[0])
         with jax.default_device(jax.devices("cpu")[0]):
@@ -72,11 +76,17 @@ def difference(work: Work, are_labels: bool = False) -> float:
 
 
 def differences(small: bool) -> Iterator[tuple[str, float]]:
-    for method in ["compare", "maml"] if small else METHODS:
+    def gradient(method: str) -> tuple[str, float]:
         config = updated(Config(), {"method": method, "model.width": 16} | METHODS[method])
-        yield f"The gradient of `{method}`", difference(workloads.gradient(config))
-    for head in ["tim"] if small else heads.ALL:
-        yield f"The labels of `{head}`", difference(head_predictions(head, 20), are_labels=True)
+        return f"The gradient of `{method}`", difference(workloads.gradient(config))
+
+    def labels(head: str) -> tuple[str, float]:
+        return f"The labels of `{head}`", difference(head_predictions(head, 20), are_labels=True)
+
+    # Nearly all of the time goes into compiling, which an accelerator's host can do on many cores at once.
+    each = map if jax.default_backend() == "cpu" else map_ahead
+    yield from each(gradient, ["compare", "maml"] if small else METHODS)
+    yield from each(labels, ["tim"] if small else heads.ALL)
     yield "A tower's features", difference(workloads.embedding(2, 2, "float32"))
 
 
@@ -90,6 +100,9 @@ def jobs(small: bool, device: str) -> Iterator[Job]:
     def rcn_peer(episode: str, compiled: bool) -> Work:
         return importlib.import_module("benchmarks.torch_rcn").workloads(episode, device, compiled)[0]
 
+    def transformer_peer(precision: str, compiled: bool) -> Work:
+        return peers().transformer_pass(count, depth, device, compiled, precision)
+
     steps, count = (1, 2) if jax.default_backend() == "cpu" else (50, 32)
     width, depth, ways = (8, 2, 4) if small else (64, 12, 32)
     for name, episode in {"2-way 1-shot": "2,1,1"}.items() if small else EPISODES.items():
@@ -102,8 +115,8 @@ def jobs(small: bool, device: str) -> Iterator[Job]:
     yield training("MAML", config, lambda compiled: None if compiled else peers().maml_step(4, width // 2, device))
     for precision in ("bfloat16", "float32"):
         ours = functools.partial(workloads.embedding, count, depth, precision)
-        peer = lambda compiled: peers().transformer_pass(count, depth, device, compiled)  # noqa: E731
-        yield Job(f"An image through DINOv2-small, ours in {precision}", ours, peer, (count, count))
+        peer = functools.partial(transformer_peer, precision)
+        yield Job(f"An image through DINOv2-small in {precision}", ours, peer, (count, count))
     for head in ["tim"] if small else ["tim", "pt_map", "finetune"]:
         episodes, peer = 20 if small else 200, functools.partial(easyfsl_episode, head, device)
         ours = functools.partial(head_predictions, head, episodes)
@@ -130,6 +143,7 @@ def peer_milliseconds(job: Job, compiled: bool, device: str) -> float | None:
     import torch
 
     torch.set_float32_matmul_precision("high" if device == "cuda" else "highest")  # As JAX's default is.
+    torch.backends.cudnn.benchmark = True
     if (device == "cuda" and not torch.cuda.is_available()) or not (work := job.peer(compiled)):
         return None
     return milliseconds(work, lambda _: device == "cuda" and torch.cuda.synchronize()) / job.units[1]

@@ -76,10 +76,12 @@ def maml_step(episodes: int, width: int, device: str) -> Work:
     return step
 
 
-def transformer_pass(count: int, depth: int, device: str, compiled: bool) -> Work:
-    """`count` images of 224×224 through blocks of DINOv2-small's sizes, in float32."""
+def transformer_pass(count: int, depth: int, device: str, compiled: bool, precision: str) -> Work:
+    """`count` images of 224×224 through blocks of DINOv2-small's sizes. Only a GPU gets bfloat16, where it is faster."""
     block = nn.TransformerEncoderLayer(384, 6, 1536, 0, "gelu", batch_first=True, norm_first=True)
     blocks = nn.TransformerEncoder(block, depth, enable_nested_tensor=False).to(device).eval()
     patches, images = nn.Conv2d(3, 384, 14, 14).to(device), _images(count, 3, 224, device)
+    if device == "cuda":
+        blocks, patches, images = (each.to(getattr(torch, precision)) for each in (blocks, patches, images))
     forward = _compiled(blocks, device, compiled)
     return torch.no_grad()(lambda: forward(patches(images).flatten(2).mT))

@@ -224,6 +224,16 @@ def test_a_head_that_needs_more_features_reads_the_files_again_or_says_that_it_c
         plain.fit(EXAMPLES, LABELS).set_params(head="auto").predict(QUERIES)
 
 
+def test_a_saved_classifier_keeps_the_shortcuts_that_it_was_fitted_with(fitted, tmp_path):
+    other = clone(fitted).set_params(precision="int8", patch_share=1).fit(EXAMPLES, LABELS)
+    other.save(tmp_path / "saved")
+    features = FewShotClassifier.load(tmp_path / "saved").transform(QUERIES)
+    np.testing.assert_array_equal(features, other.transform(QUERIES))
+    assert not np.allclose(features, fitted.transform(QUERIES), atol=0.01)
+    with pytest.raises(NotFittedError, match="has changed"):
+        other.set_params(patch_share=0.5).predict(QUERIES)
+
+
 def test_another_model_or_size_needs_another_fit(fitted, tmp_path):
     with pytest.raises(NotFittedError, match="has changed"):
         fitted.set_params(size=28).save(tmp_path / "saved")
@@ -299,7 +309,7 @@ def test_a_class_with_only_a_name_can_be_predicted_and_needs_no_text_tower_once_
 def test_training_does_not_change_what_is_known(shapes, tiny_dinov2, fitted, tmp_path):
     settings = {
         "method": "prototype",
-        "model": {"encoder": str(tiny_dinov2), "depth": 1, "precision": "bfloat16"},
+        "model": {"encoder": str(tiny_dinov2), "depth": 1, "precision": "bfloat16", "patch_share": 0.625},
         "data": {"source": str(shapes), "size": 56},
     }
     train(

@@ -111,6 +111,7 @@ def test_the_triplet_loss_agrees_with_pytorch_metric_learning(torch):
     pytest.importorskip("pytorch_metric_learning", reason="needs pytorch-metric-learning")
     from benchmarks.torch_triplet import every_triplet_loss
 
+    torch.manual_seed(0)
     embeddings, labels = torch.randn(40, 8), torch.arange(40) % 7
     actual = triplet_loss(mine_triplets(embeddings.numpy(), labels.numpy()), 0.2)
     assert actual == pytest.approx(every_triplet_loss()(embeddings, labels).item(), rel=1e-5)
