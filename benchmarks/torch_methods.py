@@ -77,7 +77,7 @@ def maml_step(episodes: int, width: int, device: str) -> Work:
 
 
 def transformer_pass(count: int, depth: int, device: str, compiled: bool, precision: str) -> Work:
-    """`count` images of 224×224 through blocks of DINOv2-small's sizes. Only a GPU gets bfloat16, where it is faster."""
+    """`count` images of 224×224 through blocks of DINOv2-small's sizes. On a CPU they are in float32."""
     block = nn.TransformerEncoderLayer(384, 6, 1536, 0, "gelu", batch_first=True, norm_first=True)
     blocks = nn.TransformerEncoder(block, depth, enable_nested_tensor=False).to(device).eval()
     patches, images = nn.Conv2d(3, 384, 14, 14).to(device), _images(count, 3, 224, device)
