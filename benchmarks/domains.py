@@ -17,7 +17,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 from benchmarks import common
-from benchmarks.domain_sets import CALTECH, CHARACTERS, CLASSIFIERS, DOMAINS, LOOK_ALIKES, Pool, joined
+from benchmarks.domain_sets import CALTECH, CHARACTERS, CLASSIFIERS, DOMAINS, EXACT, LOOK_ALIKES, Pool, joined
 from fewshot_jax.command import prepare_process
 from fewshot_jax.heads.auto import blocks_or_whole
 from fewshot_jax.heads.auto_blocks import columns
@@ -106,12 +106,22 @@ def accuracy(draws: int) -> None:
 
     def rows() -> Iterator[tuple[str, Callable[[str], Figures | None]]]:
         for shots in (1, 5, 10):
-            for classifier in CLASSIFIERS:
+            for classifier in ("prototype", "default", "siglip2-base", "accurate"):
                 yield f"{shots} a class: {classifier}", functools.partial(own, classifier, shots)
                 if classifier in COMPARED:
                     yield f"{shots} a class: scikit-learn on its features", functools.partial(linear, classifier, shots)
 
     table(rows(), (LOOK_ALIKES, CALTECH))
+
+
+def shortcuts(draws: int) -> None:
+    def measure(classifier: str, name: str) -> Figures | None:
+        if name == CALTECH and classifier not in ("default, exact", "default"):
+            return None
+        return {f"{shots} a class": outcomes(classifier, name, shots, draws)[0].mean() for shots in (1, 5, 10)}
+
+    classifiers = "default, exact", "default", "default, int8", "accurate"
+    table(((each, functools.partial(measure, each)) for each in classifiers), [CALTECH])
 
 
 def calibration_error(hits: np.ndarray, scores: np.ndarray) -> float:
@@ -284,7 +294,7 @@ def speed(_draws: int) -> None:
 
 TABLES = {
     each.__name__: each
-    for each in (accuracy, calibration, known, names, estimate, misfiled, labelling, omniglot, speed)
+    for each in (accuracy, shortcuts, calibration, known, names, estimate, misfiled, labelling, omniglot, speed)
 }
 
 
@@ -292,7 +302,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=[name for name in TABLES if name != "speed"])
     parser.add_argument("--draws", type=int, default=20)
+    parser.add_argument("--exact", action="store_true", help="run the encoders in float32, on all patches")
     arguments = parser.parse_args()
+    if arguments.exact:
+        CLASSIFIERS.update({name: (model, settings | EXACT) for name, (model, settings) in CLASSIFIERS.items()})
     prepare_process()
     common.print_machine("scikit-learn")
     for name in arguments.tables:
