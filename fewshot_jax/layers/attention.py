@@ -2,6 +2,7 @@
 
 import chex
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -14,6 +15,18 @@ Tokens = Float[Array, "batch positions channels"]
 def _tokens(maps: Maps) -> Tokens:
     chex.assert_rank(maps, 4, custom_message=LAYOUT)
     return jnp.swapaxes(maps.reshape(-1, *maps.shape[2:]), 0, 1)
+
+
+@jax.custom_jvp
+def _gram(vectors: Tokens) -> Float[Array, "batch positions positions"]:
+    return vectors @ vectors.mT
+
+
+@_gram.defjvp
+def _gram_slope(primals: tuple[Tokens], tangents: tuple[Tokens]) -> tuple[Array, Array]:
+    """The result is symmetric, so its gradient takes one product and not two."""
+    half = tangents[0] @ primals[0].mT
+    return _gram(*primals), half + half.mT
 
 
 def _gated(maps: Maps, gate: Float[Array, ""], attended: Tokens) -> Maps:
@@ -36,7 +49,7 @@ class PositionAttention(nn.Module):
     def __call__(self, maps: Maps) -> Maps:
         project = nn.Dense(maps.shape[-1], kernel_init=he_normal, dtype=maps.dtype, name="project")
         projected = project(_tokens(maps))
-        attended = nn.softmax(projected @ projected.mT) @ projected
+        attended = nn.softmax(_gram(projected)) @ projected
         return _gated(maps, self.param("gate", nn.initializers.zeros, ()), attended)
 
 

@@ -49,9 +49,10 @@ class ConvBlock(nn.Module):
         if use_cpu_forms(maps) and maps.shape[-1] <= _IMAGE_CHANNELS:
             # Folding the normalisation into the weights saves five passes over the largest array.
             patches = patches_and_ones(maps, self.padding)
-            columns, weights = patches.reshape(len(patches), -1), kernel.reshape(-1, self.features)
+            columns, weights = patches.reshape(*patches.shape[:2], -1), kernel.reshape(-1, self.features)
             gain, bias = norm(lambda: patch_moments(columns, weights), train)
-            maps = (columns.T @ jnp.vstack([weights * gain[None], bias])).reshape(*patches.shape[1:], -1)
+            folded = jnp.broadcast_to(jnp.vstack([weights * gain[None], bias]), (*patches.shape[:2], self.features))
+            maps = jnp.einsum("rip,rif->rpf", columns, folded).reshape(len(patches), *patches.shape[2:], -1)
         else:
             maps = convolve(maps, kernel, self.padding)
             scale, shift = norm(lambda: moments(maps), train)

@@ -31,8 +31,11 @@ def convolve(maps: Maps, kernel: Kernel, padding: int) -> Maps:
     )
 
 
-def patches_and_ones(maps: Maps, padding: int) -> Float[Array, "9*channels+1 rows columns batch"]:
-    """The inputs of each output, in a flattened kernel's order, and a 1 that can carry a bias."""
+def patches_and_ones(maps: Maps, padding: int) -> Float[Array, "rows 9*channels+1 columns batch"]:
+    """The inputs of each output, in a flattened kernel's order, and a 1 that can carry a bias.
+
+    Rows come first, so that sums over all outputs are a batch of products. XLA runs a single long one on one core.
+    """
     planes = jnp.pad(jnp.moveaxis(maps, -1, 0), [(0, 0), (padding, padding), (padding, padding), (0, 0)])
     rows, columns = planes.shape[1] - 2, planes.shape[2] - 2
 
@@ -40,7 +43,8 @@ def patches_and_ones(maps: Maps, padding: int) -> Float[Array, "9*channels+1 row
         shifted = [planes[:, i : i + rows, j : j + columns] for i in range(3) for j in range(3)]
         return jnp.concatenate([*shifted, jnp.ones_like(shifted[0][:1])])
 
-    return isolated(stack, planes)  # Or the steps that made the planes are repeated in all nine slices.
+    # Isolated, or the steps that made the planes are repeated in all nine slices.
+    return isolated(stack, planes).swapaxes(0, 1)
 
 
 class _Transforms(NamedTuple):

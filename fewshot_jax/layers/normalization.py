@@ -58,10 +58,10 @@ def pair_moments(left: Maps, right: Maps) -> Moments:
 
 
 def patch_moments(
-    patches_and_ones: Float[Array, "inputs+1 count"], weights: Float[Array, "inputs channels"]
+    patches_and_ones: Float[Array, "rows inputs+1 count"], weights: Float[Array, "inputs channels"]
 ) -> Moments:
     """The moments of a convolution's outputs, from the small covariance matrix of its patches."""
-    products = patches_and_ones @ patches_and_ones.T / patches_and_ones.shape[1]
+    products = (patches_and_ones @ patches_and_ones.mT).mean(0) / patches_and_ones.shape[2]
     mean = products[-1, :-1]
     covariance = products[:-1, :-1] - jnp.outer(mean, mean)
     return mean @ weights, (covariance @ weights * weights).sum(0)
