@@ -116,11 +116,11 @@ def accuracy(draws: int) -> None:
 
 def shortcuts(draws: int) -> None:
     def measure(classifier: str, name: str) -> Figures | None:
-        if name == CALTECH and classifier not in ("default, exact", "default"):
+        if name == CALTECH and classifier == "default, int8":
             return None
         return {f"{shots} a class": outcomes(classifier, name, shots, draws)[0].mean() for shots in (1, 5, 10)}
 
-    classifiers = "default, exact", "default", "default, int8", "accurate"
+    classifiers = "default, exact", "default", "default, int8"
     table(((each, functools.partial(measure, each)) for each in classifiers), [CALTECH])
 
 

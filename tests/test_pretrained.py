@@ -130,6 +130,11 @@ def test_what_the_towers_cannot_serve_is_refused(joined, settings, message):
         encoder.input_format(Config(data={"size": encoder.size}).data)
 
 
+def test_only_dinov2_alone_leaves_out_patches_by_default(tiny_dinov2, joined):
+    names = "dinov2-small", tiny_dinov2, "siglip2-base", "accurate", joined
+    assert [load_model(name).config.model.patch_share for name in names] == [0.625, 0.625, 1, 1, 1]
+
+
 def test_a_checkpoint_is_read_at_its_own_size(tmp_path, tiny_dinov2):
     assert load_model(write_tiny_clip(tmp_path, patch=8, grid=5)).config.data.size == 40
     assert load_model(tiny_dinov2).config.data.size == 224

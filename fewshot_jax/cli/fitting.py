@@ -32,7 +32,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     )
     add("--size", type=command.positive, help="pixels a side for a pretrained model; smaller is faster")
     add("--precision", choices=["float32", "bfloat16", "int8"], help="of a pretrained model (default: bfloat16)")
-    add("--patch-share", type=float, metavar="SHARE", help="of an image, which a pretrained model sees (0.625)")
+    add("--patch-share", type=float, metavar="SHARE", help="of an image, which the model sees (DINOv2: 0.625)")
     add("--head", metavar="NAME", help="how classes are learned from the examples (default: the model's own)")
     add("--threshold", type=_share, metavar="SHARE", help="how many of your classes' photos pass as known (95%%)")
     add(

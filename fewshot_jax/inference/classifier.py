@@ -18,7 +18,7 @@ class FewShotClassifier(Learner, ClassifierMixin, TransformerMixin, BaseEstimato
             unrelated photos are refused in any case. A number is the least logit of the nearest prototype.
         head: how classes are learned from features. By default the model's own, which is `auto` for a pretrained one.
         precision: of a pretrained encoder's large products: "float32", "int8" or, by default, "bfloat16".
-        patch_share: of each image's patches, which a pretrained encoder sees. It is 0.625 by default, and at most 1.
+        patch_share: of each image's patches, which a pretrained encoder sees. By default 0.625 for DINOv2, else 1.
 
     Example:
         >>> import numpy as np

@@ -1,9 +1,12 @@
 """A pretrained encoder as a classifier, with nothing trained."""
 
 from fewshot_jax.config import Config
+from fewshot_jax.encoders import hub
 
 # Of the heads that score by cosines, which have no examples to take a temperature from.
 COSINE_SCALE = 25.0
+# The least that costs under half a point. SigLIP 2 would lose 14 with one example, so other families see all patches.
+_DINOV2_PATCH_SHARE = 0.625
 
 
 def untrained_config(encoder: str) -> Config:
@@ -19,7 +22,8 @@ def untrained_config(encoder: str) -> Config:
         >>> untrained_config("dinov2-small").head
         'auto'
     """
-    model = {"encoder": encoder, "depth": 0, "metric": "cosine", "precision": "bfloat16", "patch_share": 0.625}
+    share = _DINOV2_PATCH_SHARE if all(map(hub.is_dinov2, hub.split_names(encoder))) else 1
+    model = {"encoder": encoder, "depth": 0, "metric": "cosine", "precision": "bfloat16", "patch_share": share}
     return Config.model_validate(
         {"method": "prototype", "head": "auto", "model": model, "loss": {"scale": COSINE_SCALE}}
     )
