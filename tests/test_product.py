@@ -77,6 +77,10 @@ def test_the_notebooks_share_the_install_cell_that_is_tested_under_colabs_packag
     assert len(cells) == len(notebooks) and len(set(cells)) == 1
 
 
+def test_no_saved_output_names_the_folders_of_the_machine_that_made_it():
+    assert [path.name for path in ROOT.glob("notebooks/*.ipynb") if "site-packages" in path.read_text("utf-8")] == []
+
+
 def test_colab_has_to_upgrade_nothing_but_flax():
     settings = configparser.ConfigParser()
     settings.read(ROOT / "setup.cfg")

@@ -18,8 +18,8 @@ from fewshot_jax.files import cache_folder
 from fewshot_jax.models.batches import compiled, for_device, on_all_devices, padded
 from fewshot_jax.threads import map_ahead
 
-# For each device. Two photos share the cost of reading the weights, and more would leave a core's cache.
-_CPU_BATCH, _ACCELERATOR_BATCH = 2, 32
+# For each device. So many pixels share the cost of reading the weights, and more would leave a core's cache.
+_CPU_PIXELS, _CPU_BATCHES, _ACCELERATOR_BATCH = 2 * 224**2, (2, 8), 32
 
 
 class CachedBackbone:
@@ -32,7 +32,8 @@ class CachedBackbone:
     def __init__(self, backbone: Backbone, data: DataConfig) -> None:
         self._shape = data.size, data.size, data.channels
         self.cache = FeatureCache([backbone.fingerprint, backbone.recipe, self._shape, jax.default_backend()])
-        self.batch_size = jax.local_device_count() * for_device(_CPU_BATCH, _ACCELERATOR_BATCH)
+        on_a_cpu = int(np.clip(_CPU_PIXELS // data.size**2, *_CPU_BATCHES))
+        self.batch_size = jax.local_device_count() * for_device(on_a_cpu, _ACCELERATOR_BATCH)
         self._apply, self._variables = compiled(backbone.apply), on_all_devices(backbone.variables)
 
     def __call__(self, images: Sequence[np.ndarray]) -> list[np.ndarray]:
