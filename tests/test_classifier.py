@@ -265,6 +265,7 @@ def test_moved_weights_are_found_when_told_and_other_weights_are_refused(tiny_di
         FewShotClassifier.load(tmp_path / "saved")
 
 
+@pytest.mark.slow
 def test_an_export_gives_the_same_answers_at_any_batch_size_without_this_package(classifier, tmp_path):
     classifier.set_params(precision="float32").fit(EXAMPLES, LABELS).export(tmp_path / "model")
     reader = classifier.embedder_

@@ -34,6 +34,7 @@ def test_a_model_that_sums_one_shot_gains_from_five(tiny_run, many_new_classes):
     assert five > one - 0.03 > 0.6  # Chance is a third.
 
 
+@pytest.mark.slow
 def test_the_transductive_protocol_is_named_and_has_as_many_queries_as_shots(tiny_run):
     result = evaluate(tiny_run, {"transductive": True})
     assert (result["protocol"], result["queries"]) == ("transductive", 1)
@@ -60,6 +61,7 @@ def test_a_setting_of_training_cannot_be_changed(tiny_run):
         evaluate(tiny_run, {"model.width": 4})
 
 
+@pytest.mark.slow
 def test_embedding_once_in_blocks_and_chunks_predicts_as_whole_episodes_do(tiny_run, monkeypatch):
     stored, images = load_model(tiny_run), image_set([9] * 12)
     model = Model.of(stored.config, stored.variables)

@@ -112,6 +112,7 @@ def test_a_stored_model_only_names_its_parts(folder, monkeypatch):
         register_head("ridge")(Head)
 
 
+@pytest.mark.slow
 def test_a_frozen_encoder_of_ones_own_keeps_its_weights_and_a_layer_on_it_trains(folder, tmp_path):
     config = load_config(folder / "mine.yaml", QUICK | {"model.frozen": True})
     with pytest.raises(UserError, match="nothing to train"):
@@ -120,6 +121,7 @@ def test_a_frozen_encoder_of_ones_own_keeps_its_weights_and_a_layer_on_it_trains
     assert list(weights(tmp_path)["params"]) == ["project"] and load_model(tmp_path).backbone
 
 
+@pytest.mark.slow
 def test_a_users_convolutions_stay_out_of_compiled_loops_and_train_to_the_same_weights(folder, tmp_path, monkeypatch):
     @register_encoder("one_convolution")
     class Convolution(nn.Module):
@@ -137,6 +139,7 @@ def test_a_users_convolutions_stay_out_of_compiled_loops_and_train_to_the_same_w
     chex.assert_trees_all_close(weights(tmp_path / "alone"), weights(tmp_path / "looped"), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_runs_and_heads_are_compared_on_the_same_episodes(folder, tmp_path, capsys):
     runs = folder / "runs"
     train(load_config(folder / "mine.yaml", QUICK | {"seed": 1}), runs / "seed1")

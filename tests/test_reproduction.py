@@ -83,6 +83,7 @@ def test_shifts_cost_consistency_and_the_pictures_are_drawn(tiny_run, tmp_path):
     assert all(Image.open(tmp_path / f"{name}.png").width > 200 for name in ("episode", "heat_maps", "shifts"))
 
 
+@pytest.mark.slow
 def test_models_that_read_images_differently_are_drawn_together(tiny_run, shapes, tmp_path):
     train(tiny_config(shapes, {"data.size": 20, "data.crop_to_ink": True, "train.steps": 1}), tmp_path / "other")
     first, other = Study(tiny_run), Study(tmp_path / "other")

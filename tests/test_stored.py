@@ -52,6 +52,7 @@ def write_scenes(folder):
 
 
 @each_format
+@pytest.mark.slow
 def test_a_finished_run_resumes_from_its_own_config_to_its_own_result(folder, tmp_path):
     run = shutil.copytree(folder / "run", tmp_path / "run")
     result = train(load_config(run / "config.yaml"), run)

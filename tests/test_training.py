@@ -50,6 +50,7 @@ def test_raising_the_steps_extends_a_run_to_the_same_weights(tiny_run, shapes, t
     chex.assert_trees_all_equal(weights(tmp_path), weights(tiny_run))
 
 
+@pytest.mark.slow
 def test_streaming_gives_the_same_run(tiny_run, shapes, tmp_path):
     train(tiny_config(shapes, {"data.stream": True}), tmp_path)
     chex.assert_trees_all_close(weights(tmp_path), weights(tiny_run), atol=1e-5)
@@ -170,6 +171,7 @@ def test_a_mistake_gets_one_message_before_anything_is_written(shapes, tmp_path,
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_the_adaptive_margin_moves_with_its_kl_term_and_resumes_exactly(shapes, tmp_path):
     result = train(tiny_config(shapes, TRIPLET), tmp_path / "whole")
     first, *later = read_log(tmp_path / "whole")
@@ -188,6 +190,7 @@ def test_the_adaptive_margin_moves_with_its_kl_term_and_resumes_exactly(shapes, 
     assert np.ptp(weights(tmp_path / "parts")["margin"]["norms"]) > 0
 
 
+@pytest.mark.slow
 def test_a_prototypical_network_learns_with_muon(shapes, tmp_path):
     settings = {"method": "prototype", "model.width": 8, "model.attention": False, "model.pooling": "plain"}
     settings |= {"data.source": shapes, "data.size": 16, "episode": {"ways": 3, "shots": 1, "queries": 2}}
@@ -206,6 +209,7 @@ def test_muon_gives_a_kernel_an_orthogonal_step():
     assert np.linalg.norm(step["kernel"].reshape(18, 4) / scale + left @ right, 2) < 0.35
 
 
+@pytest.mark.slow
 def test_a_collapsed_embedding_stops_the_run(tmp_path):
     folder = tmp_path / "same"
     for label in range(20):
@@ -219,6 +223,7 @@ def test_a_collapsed_embedding_stops_the_run(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["compare", "triplet"])
+@pytest.mark.slow
 def test_a_head_trains_on_a_frozen_backbones_features(shapes, tiny_dinov2, tmp_path, method):
     settings = {"method": method, "model.encoder": str(tiny_dinov2), "data.size": 56, "data.channels": 3}
     train(
