@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from benchmarks import common
+from benchmarks.domain_sets import EXACT
 from fewshot_jax.command import prepare_process
 from fewshot_jax.config import Config
 from fewshot_jax.data.image_set import ImageSet
@@ -108,7 +109,7 @@ def accuracy(heads: list[str]) -> None:
         for variation in ({}, {"eval.imbalance": 2}):
             for shots in (1, 5):
                 shape = {"episode.ways": 5, "episode.shots": shots, "eval.queries": 15, "eval.episodes": EPISODES}
-                settings = {"data.source": "cifar_fs", "head": head, "model.precision": "float32"} | shape | variation
+                settings = {"data.source": "cifar_fs", "head": head} | EXACT | shape | variation
                 stored, protocol, splits = set_up_evaluation("dinov2-small", settings)
                 results.append(protocol.evaluator(splits.test.part(0, IMAGES_PER_CLASS), False)(stored.variables))
         cells = (f"{100 * result.accuracy:.1f} ± {100 * result.episode_ci95:.1f}" for result in results)

@@ -35,7 +35,7 @@ def test_a_run_learns_and_leaves_its_files(tiny_run, shapes, many_new_classes):
     result, log = json.loads((tiny_run / "result.json").read_text()), read_log(tiny_run)
     assert result["protocol"] == "inductive" and 0 < result["episode_ci95"] <= result["ci95"]
     steady = evaluate(tiny_run, many_new_classes)
-    assert steady.accuracy > 0.6 and steady.ci95 < 0.2  # Chance is a third.
+    assert steady.accuracy > 0.6 and steady.ci95 < 0.2 and log[-1]["accuracy"] > 0.6  # Chance is a third.
     assert [line["step"] for line in log] == [1, 10, 20, 30, 40, 50, 60]
     assert log[-1]["loss"] < 0.7 * log[0]["loss"] and log[-1]["seconds"] > log[0]["seconds"]
     assert [line["step"] for line in read_log(tiny_run, "validation.jsonl")] == [0, 30, 60]
