@@ -25,7 +25,7 @@ def telling_patches(pixels: Pixels, patch: int, share: float) -> Int[Array, "bat
     levels = cut_into_patches(pixels, patch).astype(jnp.float32).reshape(-1, 3 * count)
     # Sums of whole numbers are exact, so that every device chooses alike. As products they are quick.
     sums, squares = (similarities(each, jnp.tile(jnp.eye(3), count)) for each in (levels, levels * levels))
-    neutral = np.float32([NEUTRAL])
+    neutral = np.array([NEUTRAL], np.float32)
     is_padding = ((sums == count * neutral) & (squares == count * neutral**2)).all(1).reshape(-1, grid**2)
     detail = jnp.sqrt((squares / count - jnp.square(sums / count)).clip(0)).sum(1).reshape(-1, grid**2) + 1
     # A chessboard's white squares count double, so that an even texture is thinned out and no region of it is lost.

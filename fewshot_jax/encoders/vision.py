@@ -53,7 +53,7 @@ class PatchEmbedding(nn.Module):
     @nn.compact
     def __call__(self, pixels: Pixels, kept: Kept = None) -> Tokens:
         batch, rows, columns = pixels.shape[0], pixels.shape[1] // self.patch, pixels.shape[2] // self.patch
-        mean, deviation = np.tile(np.float32([self.mean, self.deviation]), self.patch**2)[:, None, None]
+        mean, deviation = np.tile(np.array([self.mean, self.deviation], np.float32), self.patch**2)[:, None, None]
         patches = cut_into_patches(pixels, self.patch)
         patches = patches if kept is None else jax.vmap(operator.getitem)(patches, kept)
         tokens = nn.Dense(self.width, name="patches")((patches / 255 - mean) / deviation)
