@@ -1,11 +1,16 @@
+from contextlib import ExitStack
+
 import jax
 import numpy as np
 import pytest
 from scipy.special import softmax
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from fewshot_jax.encoders.base import Block
+from fewshot_jax.heads import auto
 from fewshot_jax.heads.auto import AutoHead
 from fewshot_jax.heads.auto_metric import cosines, fit_metric, held_out_cosines
+from fewshot_jax.heads.blas import one_blas_thread
 
 WHOLE = (Block("all", 12),)
 
@@ -109,3 +114,34 @@ class TestNames:
         state = self.head.fit(*clouds(counts, noise=5, centres=self.centres), 8, names=unit(self.centres))
         hits = probabilities(self.head, state, self.queries).argmax(1) == self.truths
         assert hits[self.truths >= 6].mean() > 0.7 and hits[self.truths < 6].mean() > 0.7
+
+
+def blas_threads():
+    """Of NumPy's and SciPy's own, which are loaded before any fit."""
+    return {each["num_threads"] for each in threadpool_info() if each.get("prefix") == "libscipy_openblas"}
+
+
+@pytest.fixture
+def three_blas_threads():
+    with one_blas_thread():  # It loads SciPy's.
+        if not blas_threads():
+            pytest.skip("needs the OpenBLAS of NumPy's wheels")
+    with threadpool_limits(3, "blas"):
+        yield
+
+
+def test_a_small_fit_runs_on_one_thread_and_gives_the_others_back(three_blas_threads, monkeypatch):
+    seen = []
+    monkeypatch.setattr(auto, "fit_metric", lambda *call: seen.append(blas_threads()) or fit_metric(*call))
+    for count in (5, 1001):
+        AutoHead().fit(*clouds([count, count]), 2)
+    assert seen == [{1}, {3}] and blas_threads() == {3}
+
+
+def test_overlapping_fits_keep_the_limit_until_the_last_one_ends(three_blas_threads):
+    with ExitStack() as first, ExitStack() as second:
+        first.enter_context(one_blas_thread())
+        second.enter_context(one_blas_thread())
+        first.close()
+        assert blas_threads() == {1}
+    assert blas_threads() == {3}

@@ -1,6 +1,7 @@
 """The default head: it takes its layers, the weight of class names and its temperature from the examples."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import ClassVar, Literal, NamedTuple
 
 import flax.linen as nn
@@ -14,6 +15,7 @@ from fewshot_jax.encoders.base import Block, Features
 from fewshot_jax.heads.auto_blocks import HostFeatures, HostLabels, columns, spread_over_classes
 from fewshot_jax.heads.auto_metric import MISFILED_SHARE, MOST_HELD_OUT, Metric, cosines, fit_metric, held_out_margins
 from fewshot_jax.heads.base import Head, Logits
+from fewshot_jax.heads.blas import one_blas_thread
 from fewshot_jax.losses.distances import similarities, unit_length
 from fewshot_jax.losses.episodic import Labels
 
@@ -23,6 +25,7 @@ NameVectors = Float[np.ndarray, "ways name_width"]
 _SCALE_PER_COSINE = 35.0
 _SCALE_GROWTH = 0.2
 _SCALE_SPREAD = 0.4
+_MOST_ON_ONE_THREAD = 2000  # Examples. From here on, the large products gain as much from threads as the rest loses.
 _NAME_SCALE = 100.0  # CLIP and SigLIP both learn about this factor from a cosine to a logit.
 _NAME_PRICE = 2.0  # What a name's full weight must earn in log likelihood.
 _NAME_SHARE = 0.7  # Of their weight alone, beside one example a class, which says in part what they do.
@@ -63,13 +66,17 @@ class AutoHead(Head):
     def fit(
         self, features: Features, labels: Labels, ways: int, train: bool = False, names: NameVectors | None = None
     ) -> AutoState:
-        examples, classes = np.asarray(features), np.asarray(labels)
-        blocks = blocks_or_whole(self.blocks, examples.shape[1])
-        metric = fit_metric(examples, classes, ways, blocks)
+        with one_blas_thread() if len(labels) <= _MOST_ON_ONE_THREAD else nullcontext():
+            return self._fit(np.asarray(features), np.asarray(labels), ways, names)
+
+    @nn.nowrap
+    def _fit(self, features: HostFeatures, labels: HostLabels, ways: int, names: NameVectors | None) -> AutoState:
+        blocks = blocks_or_whole(self.blocks, features.shape[1])
+        metric = fit_metric(features, labels, ways, blocks)
         names = np.zeros((ways, 0), np.float32) if names is None else np.asarray(names, np.float32)
 
-        chosen = spread_over_classes(classes, MOST_HELD_OUT)
-        examples, classes, present = examples[chosen], classes[chosen], metric.counts > 0
+        chosen = spread_over_classes(labels, MOST_HELD_OUT)
+        examples, classes, present = features[chosen], labels[chosen], metric.counts > 0
         name_logits = _name_logits(names, examples, blocks)
         usual = np.average(name_logits, 0, 1 / np.bincount(classes)[classes]) if len(classes) else np.zeros(ways)
         accompanied = metric.counts[classes] > 1
