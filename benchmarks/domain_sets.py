@@ -73,8 +73,8 @@ class Pool:
 
     @classmethod
     @functools.cache
-    def of(cls, classifier: str, name: str) -> Self:
-        embedder, classes = _embedder(classifier), files_of(name)
+    def of(cls, classifier: str, name: str, exact: bool) -> Self:
+        embedder, classes = _embedder(classifier, exact), files_of(name)
         files, labels = zip(*((file, label) for label, files in classes.items() for file in files), strict=True)
         return cls(embedder, Examples.read(embedder, files, list(labels)).with_names(embedder))
 
@@ -119,7 +119,8 @@ def _data() -> Path:
 
 
 @functools.cache
-def _embedder(classifier: str) -> Embedder:
+def _embedder(classifier: str, exact: bool) -> Embedder:
     model, settings = CLASSIFIERS.get(classifier, (classifier, {}))
+    settings = settings | EXACT if exact and classifier in CLASSIFIERS else settings
     stored = load_model(model)
     return Embedder(dataclasses.replace(stored, config=updated(stored.config, settings)))
