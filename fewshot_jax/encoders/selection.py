@@ -1,7 +1,7 @@
 """Which of an image's patches a tower need see. Padding and plain ground say little, and cost as much as the rest.
 
-Patches are left out before the first block. Merging like tokens within DINOv2 (Bolya et al. 2023) moves its features
-further for the same work, and its choices would rest on rounding, which an export could not match.
+They are chosen from the pixels. Merging or dropping tokens within the network would rest on rounding, which an export
+could not match.
 """
 
 import math
