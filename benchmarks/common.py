@@ -16,6 +16,8 @@ from typing import NamedTuple
 
 # PyTorch's best on glibc. Our commands ask for the same themselves.
 TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+# A pretrained encoder without its shortcuts.
+EXACT = {"model.precision": "float32", "model.patch_share": 1}
 
 
 class Outcome(NamedTuple):

@@ -13,6 +13,7 @@ from typing import Self
 
 import numpy as np
 
+from benchmarks.common import EXACT
 from fewshot_jax.config import updated
 from fewshot_jax.data.folder import class_files
 from fewshot_jax.inference.checking import Checker
@@ -34,7 +35,6 @@ _LOOK_ALIKE_GROUPS = (
     ("lotus", "sunflower"),
 )
 _LOOK_ALIKE_PHOTOS = 16
-EXACT = {"model.precision": "float32", "model.patch_share": 1}
 # The model of each, and its settings. The first is what version 0.2 did by default.
 CLASSIFIERS = {
     "prototype": ("dinov2-small", EXACT | {"head": "prototype"}),

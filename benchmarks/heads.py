@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from benchmarks import common
-from benchmarks.domain_sets import EXACT
+from benchmarks.common import EXACT
 from fewshot_jax.command import prepare_process
 from fewshot_jax.config import Config
 from fewshot_jax.data.image_set import ImageSet
