@@ -57,12 +57,10 @@ def accuracy(study: Study) -> None:
 
 
 def shortcuts(study: Study) -> None:
-    def measure(classifier: str, name: str) -> Figures | None:
-        if name == CALTECH and classifier == "default, int8":
-            return None
+    def measure(classifier: str, name: str) -> Figures:
         return {f"{shots} a class": study.outcomes(classifier, name, shots)[0].mean() for shots in (1, 5, 10)}
 
-    classifiers = "default, exact", "default", "default, int8"
+    classifiers = "default, exact", "default", "accurate, exact", "accurate"
     table(((each, functools.partial(measure, each)) for each in classifiers), [CALTECH])
 
 

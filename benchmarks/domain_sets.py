@@ -40,9 +40,9 @@ CLASSIFIERS = {
     "prototype": ("dinov2-small", EXACT | {"head": "prototype"}),
     "default": ("dinov2-small", {}),
     "default, exact": ("dinov2-small", EXACT),
-    "default, int8": ("dinov2-small", {"model.precision": "int8"}),
     "siglip2-base": ("siglip2-base", {}),
     "accurate": ("accurate", {}),
+    "accurate, exact": ("accurate", EXACT),
 }
 
 _SCRATCH = tempfile.TemporaryDirectory()

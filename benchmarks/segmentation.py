@@ -47,8 +47,8 @@ def masks_of(segmenter: CoSegmenter, group: MaskedSet, trial: str) -> Iterator[t
         yield from zip(scored, segmenter.stream(map(group.photo, scored), examples), strict=True)
 
 
-def scores_of(model: str, data: str | None, trial: str) -> Iterator[Score]:
-    config, segmenter = load_model(model).config, CoSegmenter(model)
+def scores_of(model: str, data: str | None, trial: str, precision: str | None) -> Iterator[Score]:
+    config, segmenter = load_model(model).config, CoSegmenter(model, precision)
     splits = load_groups(config.data.model_copy(update={"source": data} if data else {}), config.episode.ways)
     groups = cast(MaskedSet, splits.all if data else splits.test)
     for index, name in enumerate(groups.names):
@@ -77,11 +77,16 @@ def main() -> None:
     parser.add_argument("models", nargs="+", metavar="MODEL")
     parser.add_argument("--data", help="groups to score in place of each model's test groups")
     parser.add_argument("--trials", nargs="+", choices=TRIALS, default=list(TRIALS))
+    parser.add_argument("--precision", choices=command.PRECISIONS)
     arguments = parser.parse_args()
     command.prepare_process()
     for trial in arguments.trials:
         start = time.process_time()
-        scores = [score for model in arguments.models for score in scores_of(model, arguments.data, trial)]
+        scores = [
+            score
+            for model in arguments.models
+            for score in scores_of(model, arguments.data, trial, arguments.precision)
+        ]
         report(trial, scores, time.process_time() - start)
 
 

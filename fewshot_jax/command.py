@@ -18,6 +18,7 @@ from typing import NoReturn
 from fewshot_jax.errors import Interrupted, TrainingError, UserError, printable
 from fewshot_jax.files import cache_folder, expand_path, trim_folder
 
+PRECISIONS = ("float32", "bfloat16", "int8")
 _MOST_COMPILED_BYTES = 2**30
 _OUT_OF_MEMORY = re.compile(
     "RESOURCE_EXHAUSTED|Out of memory|std::bad_alloc|Number of elements in shape .* is too large"

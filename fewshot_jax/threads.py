@@ -12,7 +12,7 @@ MOST_THREADS = 8
 
 def map_ahead[Item, Output](function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
     """`map` on a thread for each core, which runs only a few items ahead, so memory stays bounded."""
-    threads = min(_usable_cores(), MOST_THREADS)
+    threads = min(usable_cores(), MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         pending: collections.deque[Future[Output]] = collections.deque()
         for index, item in enumerate(items):
@@ -24,7 +24,7 @@ def map_ahead[Item, Output](function: Callable[[Item], Output], items: Iterable[
         yield from (future.result() for future in pending)
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     """A job on a cluster sees all of its node's cores, but may run on only a few."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

@@ -19,7 +19,7 @@ def write_tokenizer(folder):
     tokenizer.save(str(folder / "tokenizer.json"))
 
 
-def write_tiny_clip(folder, seed=0, width=16, depth=2, patch=7, grid=4, projection=12):
+def write_tiny_clip(folder, seed=0, width=16, depth=2, patch=7, grid=4, projection=12, activation="quick_gelu"):
     layers = {"vision_model.pre_layrnorm": (width,), "vision_model.post_layernorm": (width,)}
     layers["text_model.final_layer_norm"] = (width,)
     for tower in ("vision_model", "text_model"):
@@ -43,7 +43,7 @@ def write_tiny_clip(folder, seed=0, width=16, depth=2, patch=7, grid=4, projecti
     tensors = {name: rng.normal(0, 0.4, shape).astype(np.float32) for name, shape in shapes.items()}
     save_file(tensors, folder / "model.safetensors")
     sizes = {"num_hidden_layers": depth, "num_attention_heads": 2}
-    vision = sizes | {"image_size": patch * grid, "patch_size": patch}
+    vision = sizes | {"image_size": patch * grid, "patch_size": patch, "hidden_act": activation}
     (folder / "config.json").write_text(
         json.dumps({"model_type": "clip", "vision_config": vision, "text_config": sizes})
     )

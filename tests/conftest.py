@@ -9,6 +9,7 @@ if _OWNS_CACHE:
     os.environ["FEWSHOT_JAX_TEST_CACHE"] = tempfile.mkdtemp(prefix="fewshot-jax-tests-")
 os.environ["FEWSHOT_JAX_CACHE"] = os.environ["FEWSHOT_JAX_TEST_CACHE"]
 os.environ["JAX_PLATFORMS"] = os.environ.get("FEWSHOT_JAX_TEST_PLATFORMS", "cpu")  # Or cuda,cpu.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime themselves.
 
 import hypothesis  # noqa: E402
 import jax  # noqa: E402

@@ -80,14 +80,6 @@ def test_bfloat16_is_near_the_exact_network_and_has_a_cache_of_its_own(
     assert np.linalg.norm(features - traced) / np.linalg.norm(wanted) < (0.03 if is_native else 1e-5)
 
 
-def test_int8_is_near_the_exact_network_and_widens_for_export(tiny_dinov2, photos):
-    rounded, exact = (Embedder(load_model(tiny_dinov2), SIZE, precision=each) for each in ("int8", "float32"))
-    assert "int8" in {leaf.dtype.name for leaf in jax.tree.leaves(rounded.backbone.variables)}
-    features, wanted = (each.all(photos, "").features for each in (rounded, exact))
-    traced = rounded.features(np.stack([read_pixels(photo, rounded.data) for photo in photos])).features
-    assert all(1e-4 < np.linalg.norm(each - wanted) / np.linalg.norm(wanted) < 0.03 for each in (features, traced))
-
-
 @pytest.mark.parametrize("setting", [{"precision": "bfloat16"}, {"patch_share": 0.5}])
 def test_a_shortcut_that_would_do_nothing_is_refused(setting):
     with pytest.raises(UserError, match=r"model\.\w+=\S+ would do nothing"):

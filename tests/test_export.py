@@ -18,7 +18,7 @@ from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.data.images import read_pixels
 from fewshot_jax.errors import UserError
 from fewshot_jax.inference.onnx.preparing import prepare
-from fewshot_jax.inference.onnx.simplifying import simplified
+from fewshot_jax.onnx.simplifying import simplified
 from tests.helpers import pattern
 
 STORED = Path(__file__).parent / "stored" / "format2"

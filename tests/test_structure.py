@@ -5,7 +5,7 @@ import fewshot_jax
 
 PACKAGE = Path(fewshot_jax.__file__).parent
 LOWEST_FIRST = (
-    "errors presets console files threads command config layers data losses encoders heads models storage plots"
+    "errors presets console files threads command config layers data onnx losses encoders heads models storage plots"
     " evaluation objectives segmentation training inference reproduction cli"
 )
 

@@ -11,6 +11,8 @@ from PIL import Image
 from fewshot_jax.encoders.checkpoints import load_checkpoint
 from fewshot_jax.encoders.hub import PINNED, find_source
 from fewshot_jax.encoders.texts import embed_texts
+from fewshot_jax.inference.embedder import Embedder
+from fewshot_jax.inference.loading import load_model
 from tests.checkpoints import WORDS, write_tokenizer
 
 pytestmark = pytest.mark.slow
@@ -84,9 +86,20 @@ def test_published_dinov2(name, shape):
     assert_same_dinov2(name, published(name), picture(*shape))
 
 
+@pytest.mark.parametrize("name", ["dinov2-small", "dinov2-with-registers-small", "siglip2-base"])
+def test_published_weights_bear_int8(name):
+    pixels = picture(224, 224)
+    expected = ours(name, pixels).summary
+    rounded = Embedder(load_model(name), head="prototype", patch_share=1).all(list(pixels), "").features
+    assert 0.01 < np.linalg.norm(rounded - expected) / np.linalg.norm(expected) < 0.12
+
+
 def test_the_giant_models_gated_layers(tmp_path):
     config = transformers.Dinov2Config(**SMALL_DINOV2, use_swiglu_ffn=True)
     assert_same_dinov2(tmp_path, saved_at_random(transformers.Dinov2Model, config, tmp_path), picture(56, 56))
+    rounded = Embedder(load_model(tmp_path), 56, "prototype", "int8", 1).all(list(picture(56, 56)), "").features
+    expected = ours(tmp_path, picture(56, 56)).summary
+    assert np.linalg.norm(rounded - expected) / np.linalg.norm(expected) < 0.03
 
 
 def test_a_sharded_classifier_with_registers_at_a_larger_size(tmp_path):

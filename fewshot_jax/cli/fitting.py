@@ -31,7 +31,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         help=f"a ready model or a run's folder (default: {DEFAULT_MODEL}); for a saved classifier, its moved weights",
     )
     add("--size", type=command.positive, help="pixels a side for a pretrained model; smaller is faster")
-    add("--precision", choices=["float32", "bfloat16", "int8"], help="of a pretrained model (default: bfloat16)")
+    add("--precision", choices=command.PRECISIONS, help="of a pretrained model (default: mostly int8)")
     add("--patch-share", type=float, metavar="SHARE", help="of an image, which the model sees (DINOv2: 0.625)")
     add("--head", metavar="NAME", help="how classes are learned from the examples (default: the model's own)")
     add("--threshold", type=_share, metavar="SHARE", help="how many of your classes' photos pass as known (95%%)")

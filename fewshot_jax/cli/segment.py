@@ -34,6 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         help="a photo and its mask, or a box LEFT,TOP,RIGHT,BOTTOM in pixels; it may be given several times",
     )
     parser.add_argument("--model", default="coseg", help="a run's folder (default: the ready model coseg)")
+    parser.add_argument("--precision", choices=command.PRECISIONS, help="of its encoder (default: int8 for coseg)")
     parser.add_argument("--cutouts", action="store_true", help="also write each object on a transparent ground")
     command.add_overwrite(parser)
     plugins.add_option(parser)
@@ -56,6 +57,7 @@ def _segment(arguments: argparse.Namespace) -> int:
         errors.append(error)
 
     options = {"overwrite": arguments.overwrite, "on_mask": written.append, "on_error": report}
+    options["precision"] = arguments.precision
     segment_folder(arguments.folder, arguments.out, arguments.model, arguments.cutouts, examples, **options)
     _list(written, "no such object" if examples else "no common object")
     if written:

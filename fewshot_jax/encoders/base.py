@@ -36,10 +36,15 @@ class Block(NamedTuple):
 class Backbone:
     """An encoder's frozen part. It never changes, so what it gives for an image is computed once and cached."""
 
-    apply: Callable[[Variables, UInt8[Array | np.ndarray, "batch size size channels"]], Features]  # Compiled.
-    variables: Variables
+    apply: Callable[[Variables, UInt8[Array | np.ndarray, "batch size size channels"]], Any]  # Compiled.
+    load: Callable[[], Variables]  # Put off, since features or a graph from the cache need no weights.
     fingerprint: str  # Tells two sets of weights apart, wherever their files are.
     recipe: str = ""  # Tells two computations with the same weights apart.
+    on_onnx_runtime: bool = False
+
+    @property
+    def variables(self) -> Variables:
+        return self.load()
 
 
 def is_same_weights(stored: str, actual: str | None) -> bool:

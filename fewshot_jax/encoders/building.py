@@ -63,4 +63,4 @@ def _as_backbone(encoder: Encoder, image_shape: tuple[int, int, int]) -> Backbon
     # The program itself, so that no one is served cached features of code that they have since edited.
     program = jax.jit(apply).lower(variables, pixels).as_text()
     fingerprint, recipe = (hashlib.sha256(text.encode()).hexdigest()[:24] for text in (" ".join(sums), program))
-    return Backbone(jax.jit(apply), dict(variables), fingerprint, recipe)
+    return Backbone(jax.jit(apply), lambda: dict(variables), fingerprint, recipe)

@@ -29,6 +29,8 @@ class FeatureCache:
 
     Args:
         identity: all that the results depend on besides their input, such as the weights' fingerprint.
+        folder: within the cache folder. Each has the whole limit.
+        subfolders: fewer make room for larger entries.
 
     Example:
         >>> cache, image = FeatureCache(["row sums"]), np.ones((2, 3), np.uint8)
@@ -37,10 +39,11 @@ class FeatureCache:
         ([3, 3], None)
     """
 
-    def __init__(self, identity: Iterable[object]) -> None:
+    def __init__(self, identity: Iterable[object], folder: str = "features", subfolders: int = _SUBFOLDERS) -> None:
         self._identity = repr(tuple(identity)).encode()
-        self._folder = cache_folder() / "features"
-        self._subfolder_bytes = _limit_in_bytes() // _SUBFOLDERS
+        self._folder = cache_folder() / folder
+        self._subfolders = subfolders
+        self._subfolder_bytes = _limit_in_bytes() // subfolders
 
     def get(self, content: np.ndarray) -> np.ndarray | None:
         if not self._subfolder_bytes:
@@ -71,7 +74,7 @@ class FeatureCache:
         hasher = hashlib.sha256(self._identity + repr((content.shape, content.dtype.str)).encode())
         hasher.update(content.tobytes())
         key = hasher.digest()
-        return self._folder / f"{key[-1] % _SUBFOLDERS:02x}" / key[:16].hex()
+        return self._folder / f"{key[-1] % self._subfolders:02x}" / key[:16].hex()
 
     def _make_room(self, subfolder: Path) -> None:
         entries = []

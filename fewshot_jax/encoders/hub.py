@@ -17,6 +17,8 @@ _WEIGHTS_FILE = "model.safetensors"
 _INDEX_FILE = "model.safetensors.index.json"
 _ANNOUNCED_BYTES = 10**7
 _USUAL_SIZE = 224
+_USUAL_WIDTH = 768  # transformers may leave this one out of a config.
+_INT8_WIDTHS = {"dinov2": (384, 768, 1024), "siglip": (768,)}
 JOINER = "+"
 
 # Each name's repository and commit. The commit is fixed so that a name always means the same weights.
@@ -114,6 +116,15 @@ def split_names(joined: str) -> list[str]:
 def is_dinov2(name: str) -> bool:
     """Whether it is of either DINOv2 family. The other families were trained against captions."""
     return "dinov2" in (name if is_pinned(name) else str(read_json(find_source(name), CONFIG_FILE).get("model_type")))
+
+
+def suits_int8(name: str) -> bool:
+    """Whether it is of a family and a width whose published weights are known to bear int8."""
+    if is_pinned(name):
+        return "giant" not in name
+    config = read_json(find_source(name), CONFIG_FILE)
+    family, vision = str(config.get("model_type")).partition("_")[0], config.get("vision_config", config)
+    return isinstance(vision, dict) and vision.get("hidden_size", _USUAL_WIDTH) in _INT8_WIDTHS.get(family, ())
 
 
 def usual_size(name: str) -> int:

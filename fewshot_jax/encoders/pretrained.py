@@ -155,9 +155,13 @@ class PretrainedEncoder(Encoder):
         checkpoints = self._checkpoints()
         share = 1.0 if self._tunes_towers else self.patch_share
         apply = FrozenPass(tuple(each.module for each in checkpoints), tuned_blocks, share)
-        variables = {str(index): at_precision(each, self.precision) for index, each in enumerate(checkpoints)}
-        recipe = VERSION, list(map(inner_layers, apply.towers)), tuned_blocks, share, arithmetic(self.precision)
-        return Backbone(apply, variables, self.fingerprint(), repr(recipe))
+        precision, products = self.precision, arithmetic(self.precision)
+
+        def load() -> Variables:
+            return {str(index): at_precision(each, precision) for index, each in enumerate(checkpoints)}
+
+        recipe = VERSION, list(map(inner_layers, apply.towers)), tuned_blocks, share, products
+        return Backbone(apply, load, self.fingerprint(), repr(recipe), products.on_onnx_runtime)
 
     @nn.nowrap
     def _untrained_blocks(self) -> tuple[Block, ...]:

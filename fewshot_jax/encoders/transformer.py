@@ -4,11 +4,10 @@ import dataclasses
 from collections.abc import Callable
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from fewshot_jax.losses.distances import Vectors
+from fewshot_jax.layers import kernels
 
 Tokens = Float[Array, "batch tokens width"]
 Weights = Float[Array, "batch heads queries tokens"]
@@ -21,9 +20,8 @@ def _swiglu(hidden: Array) -> Array:
 
 # By their names in a checkpoint's config.
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    # Through erf: the library's exact form uses erfc, which is slower on a CPU.
-    "gelu": lambda hidden: hidden * (0.5 + 0.5 * jax.lax.erf(hidden * 0.5**0.5)),
-    "gelu_pytorch_tanh": nn.gelu,
+    "gelu": kernels.gelu,
+    "gelu_pytorch_tanh": kernels.tanh_gelu,
     "quick_gelu": lambda hidden: hidden * nn.sigmoid(1.702 * hidden),
     "swiglu": _swiglu,
 }
@@ -42,10 +40,7 @@ class Layout:
 
 
 class Linear(nn.Module):
-    """A dense layer that multiplies at its kernel's precision, and sums at its inputs'.
-
-    An int8 kernel comes with `steps`, the worth of one level for each output. Each token is then rounded likewise.
-    """
+    """A dense layer that multiplies at its kernel's precision, and sums at its inputs'."""
 
     features: int
 
@@ -55,18 +50,22 @@ class Linear(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         rows = inputs.reshape(-1, len(kernel))
         if kernel.dtype == jnp.int8:
-            levels, steps = to_int8(rows, axis=1)
-            products = jnp.dot(levels, kernel, preferred_element_type=jnp.int32).astype(inputs.dtype)
-            products *= steps * self.get_variable("params", "steps")
+            outputs = kernels.int8_dense(rows, **self.variables["params"])
         else:
-            products = jnp.dot(rows.astype(kernel.dtype), kernel, preferred_element_type=inputs.dtype)
-        return (products + bias[None]).reshape(*inputs.shape[:-1], self.features)
+            outputs = jnp.dot(rows.astype(kernel.dtype), kernel, preferred_element_type=inputs.dtype) + bias[None]
+        return outputs.reshape(*inputs.shape[:-1], self.features)
 
 
-def to_int8(values: Vectors, axis: int) -> tuple[Vectors, Vectors]:
-    """Whole levels, and the worth of one, such that the largest value along `axis` is 127 of them."""
-    steps = abs(values).max(axis, keepdims=True) / 127 + 1e-20
-    return (values * (1 / steps)).round().astype(jnp.int8), steps
+class LayerNorm(nn.Module):
+    """Flax's, as one of the `kernels`."""
+
+    epsilon: float
+
+    @nn.compact
+    def __call__(self, tokens: Tokens) -> Tokens:
+        scale = self.param("scale", nn.initializers.ones, tokens.shape[-1:])
+        bias = self.param("bias", nn.initializers.zeros, tokens.shape[-1:])
+        return kernels.layer_norm(tokens, scale, bias, self.epsilon)
 
 
 class Attention(nn.Module):
@@ -89,7 +88,7 @@ class Attention(nn.Module):
             scores = queries @ by_head("key", tokens).mT
             if self.causal:
                 scores = jnp.where(jnp.tri(tokens.shape[1], dtype=bool)[None, None], scores, -jnp.inf)
-            weights = nn.softmax(scores)
+            weights = kernels.softmax(scores)
             attended = (weights @ by_head("value", tokens)).swapaxes(1, 2)
         return Linear(width, name="out")(attended.reshape(*attended.shape[:2], width)), weights
 
@@ -113,7 +112,7 @@ class FeedForward(nn.Module):
 
     @nn.compact
     def __call__(self, tokens: Tokens) -> Tokens:
-        hidden = Linear(self.layout.hidden, name="up")(nn.LayerNorm(self.layout.epsilon, name="norm")(tokens))
+        hidden = Linear(self.layout.hidden, name="up")(LayerNorm(self.layout.epsilon, name="norm")(tokens))
         return tokens + Linear(self.layout.width, name="down")(ACTIVATIONS[self.layout.activation](hidden))
 
 
@@ -125,7 +124,7 @@ class TransformerBlock(nn.Module):
 
     @nn.compact
     def __call__(self, tokens: Tokens, first_token_only: bool = False) -> tuple[Tokens, Weights]:
-        normal = nn.LayerNorm(self.layout.epsilon, name="norm")(tokens)
+        normal = LayerNorm(self.layout.epsilon, name="norm")(tokens)
         kept = slice(1 if first_token_only else None)
         attended, weights = Attention(self.layout.heads, self.causal, name="attention")(normal[:, kept], normal)
         return FeedForward(self.layout, name="feed_forward")(tokens[:, kept] + attended), weights

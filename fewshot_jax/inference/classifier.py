@@ -17,7 +17,7 @@ class FewShotClassifier(Learner, ClassifierMixin, TransformerMixin, BaseEstimato
         threshold: the share of the classes' own photos to call `known`, such as "90%". By default it is 95%, but
             unrelated photos are refused in any case. A number is the least logit of the nearest prototype.
         head: how classes are learned from features. By default the model's own, which is `auto` for a pretrained one.
-        precision: of a pretrained encoder's large products: "float32", "int8" or, by default, "bfloat16".
+        precision: of a pretrained encoder's large products: "float32", "bfloat16" or, by default for most, "int8".
         patch_share: of each image's patches, which a pretrained encoder sees. By default 0.625 for DINOv2, else 1.
 
     Example:

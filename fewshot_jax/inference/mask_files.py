@@ -59,6 +59,7 @@ def segment_folder(
     overwrite: bool = False,
     on_mask: Callable[[MaskFile], object] | None = None,
     on_error: OnError = None,
+    precision: str | None = None,
 ) -> dict[Path, Path | None]:
     """Writes a mask for each photo in a folder, and a sheet of overlays with the doubtful ones first.
 
@@ -71,6 +72,7 @@ def segment_folder(
         overwrite: whether files other than this function's earlier outputs may be replaced.
         on_mask: if given, it is told of each mask once that is written.
         on_error: as for `CoSegmenter.stream`.
+        precision: as for `CoSegmenter`.
 
     Returns:
         Each photo's mask file, or None where the mask that was written is empty.
@@ -107,7 +109,7 @@ def segment_folder(
         return MaskFile(photo, out / name, result.found, result.confidence, result.subject), _cell(photo, result)
 
     masks, doubtful = {}, list[tuple[float, Path, Cell]]()
-    for written, cell in map_ahead(write, CoSegmenter(model).stream(photos, examples, on_error)):
+    for written, cell in map_ahead(write, CoSegmenter(model, precision).stream(photos, examples, on_error)):
         masks[written.photo] = written.mask if written.found else None
         keep = heapq.heappush if len(doubtful) < MOST_CELLS else heapq.heappushpop
         keep(doubtful, (-written.confidence, written.photo, cell))

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from fewshot_jax.config import updated, usage
 from fewshot_jax.console import track
 from fewshot_jax.data.images import ImageLike, describe, opened, read_image, read_pixels
 from fewshot_jax.data.inputs import image_list
@@ -22,6 +23,8 @@ from fewshot_jax.segmentation.matching import Marked
 from fewshot_jax.segmentation.network import build_cosegnet
 from fewshot_jax.segmentation.pipeline import Cut, Pipeline
 from fewshot_jax.threads import map_ahead
+
+_READY = "coseg"
 
 MOST_PHOTOS = 2000  # Without examples, since all are then held at once.
 _PREVIEW_SIDE = 320
@@ -91,6 +94,7 @@ class CoSegmenter:
 
     Args:
         model: a co-segmentation run's folder, or the ready model.
+        precision: of a frozen encoder's large products. By default a run has its own, and the ready model "int8".
 
     Example:
         >>> CoSegmenter("omniglot")
@@ -98,13 +102,18 @@ class CoSegmenter:
         fewshot_jax.errors.UserError: omniglot is a prototype model, and does not segment.
     """
 
-    def __init__(self, model: str | Path = "coseg") -> None:
+    def __init__(self, model: str | Path = _READY, precision: str | None = None) -> None:
         stored = load_model(model)
         if stored.config.method != "cosegment":
             raise UserError(f"{model} is a {stored.config.method} model, and does not segment.")
         stored.refuse_other_weights(stored.config)
-        self._data = stored.config.data
-        self._pipeline = Pipeline(build_cosegnet(stored.config), stored.variables, self._data.size)
+        if precision is None and model == _READY:
+            precision = "int8"
+        asked = {"model.precision": precision} if precision else {}
+        config = updated(stored.config, asked)
+        usage.refuse_idle(config, list(asked))
+        self._data = config.data
+        self._pipeline = Pipeline(build_cosegnet(config), stored.variables, self._data.size)
 
     def segment(self, images: Iterable[ImageLike], examples: Iterable[Example] = ()) -> list[np.ndarray]:
         """Cuts out what the examples mark or, without any, the object that the photos share.

@@ -15,7 +15,8 @@ from fewshot_jax.data.images import read_image, to_pixels
 from fewshot_jax.encoders.base import Backbone, Encoder
 from fewshot_jax.encoders.cache import FeatureCache
 from fewshot_jax.files import cache_folder
-from fewshot_jax.models.batches import compiled, for_device, on_all_devices, padded
+from fewshot_jax.models.batches import for_device
+from fewshot_jax.models.running import BackboneRunner
 from fewshot_jax.threads import map_ahead
 
 # For each device. So many pixels share the cost of reading the weights, and more would leave a core's cache.
@@ -34,7 +35,7 @@ class CachedBackbone:
         self.cache = FeatureCache([backbone.fingerprint, backbone.recipe, self._shape, jax.default_backend()])
         on_a_cpu = int(np.clip(_CPU_PIXELS // data.size**2, *_CPU_BATCHES))
         self.batch_size = jax.local_device_count() * for_device(on_a_cpu, _ACCELERATOR_BATCH)
-        self._apply, self._variables = compiled(backbone.apply), on_all_devices(backbone.variables)
+        self._run = BackboneRunner(backbone, self.batch_size)
 
     def __call__(self, images: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The features of square images, which are enlarged first if they were stored small or grey."""
@@ -47,7 +48,7 @@ class CachedBackbone:
         pixels = [
             each if each.shape == self._shape else to_pixels(read_image(each), *self._shape[1:]) for each in images
         ]
-        batch = self._apply(self._variables, on_all_devices(padded(np.stack(pixels), self.batch_size), divided=True))
+        (batch,) = self._run(np.stack(pixels))
         features = np.asarray(batch, np.float32)[: len(images)]
         for image, each in zip(images, features, strict=True):
             self.cache.put(image, each)

@@ -22,8 +22,10 @@ def untrained_config(encoder: str) -> Config:
         >>> untrained_config("dinov2-small").head
         'auto'
     """
-    share = _DINOV2_PATCH_SHARE if all(map(hub.is_dinov2, hub.split_names(encoder))) else 1
-    model = {"encoder": encoder, "depth": 0, "metric": "cosine", "precision": "bfloat16", "patch_share": share}
+    names = hub.split_names(encoder)
+    share = _DINOV2_PATCH_SHARE if all(map(hub.is_dinov2, names)) else 1
+    precision = "int8" if all(map(hub.suits_int8, names)) else "bfloat16"
+    model = {"encoder": encoder, "depth": 0, "metric": "cosine", "precision": precision, "patch_share": share}
     return Config.model_validate(
         {"method": "prototype", "head": "auto", "model": model, "loss": {"scale": COSINE_SCALE}}
     )

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +11,15 @@ import numpy as np
 from jaxtyping import Array, Float, Shaped, UInt8
 from PIL import Image
 
-from fewshot_jax.encoders.base import Variables, infer
+from fewshot_jax.encoders.base import Backbone, Variables, infer
 from fewshot_jax.encoders.cache import FeatureCache
 from fewshot_jax.encoders.checkpoints import load_checkpoint
+from fewshot_jax.encoders.frozen_pass import VERSION
 from fewshot_jax.encoders.precision import arithmetic, at_precision
-from fewshot_jax.encoders.vision import Pixels, View, VisionTower
+from fewshot_jax.encoders.vision import Pixels, VisionTower
 from fewshot_jax.losses.distances import unit_length
 from fewshot_jax.models.batches import compiled, for_device, on_all_devices, padded
+from fewshot_jax.models.running import BackboneRunner
 from fewshot_jax.segmentation.likeness import COLOURS, colour_histograms
 from fewshot_jax.segmentation.windows import BOX, WHOLE, window_about
 from fewshot_jax.threads import MOST_THREADS, Gathered
@@ -39,29 +42,47 @@ class CloseUps(NamedTuple):
     masks: Float[Array, "batch size size"]  # From 0 to 1.
 
 
-def _read(tower: VisionTower, kind: str, with_appearance: bool, variables: Variables, pixels: Pixels) -> Array:
+def _look(tower: VisionTower, kind: str, variables: Variables, pixels: Pixels) -> tuple[Array, ...]:
+    """The inner layer, and for a photo the rest of its `View`. For a close-up the last blocks never run."""
     inner = max(round(_INNER_DEPTH * tower.layout.depth), 1)
-    views = infer(tower, variables, pixels, layers=(inner,), method="describe")
-    # For a close-up the last blocks never run.
+    *rest, layers = infer(tower, variables, pixels, layers=(inner,), method="describe")
+    return layers if kind == _CLOSE_UP else (*layers, *rest)
+
+
+@functools.cache
+def _looking(tower: VisionTower, kind: str) -> Callable[[Variables, Any], tuple[Array, ...]]:
+    """One function for each tower, so that it compiles once."""
+    return functools.partial(_look, tower, kind)
+
+
+def _read(tower: VisionTower, kind: str, with_appearance: bool, seen: Sequence[Array], pixels: Pixels) -> Array:
     one = _appearance if kind == _CLOSE_UP else functools.partial(_photo_patches, tower, with_appearance)
-    return jax.vmap(one)(views, pixels).astype(jnp.float16)
+    return jax.vmap(one)(pixels, *seen).astype(jnp.float16)
 
 
-def _appearance(view: View, pixels: Square) -> Patches:
-    inner = unit_length(view.layers[0])
+def _appearance(pixels: Square, layer: Patches) -> Patches:
+    inner = unit_length(layer)
     colours = colour_histograms(jnp.asarray(pixels)[None], len(inner)).reshape(*inner.shape[:2], COLOURS)
     return jnp.concatenate([(1 - _COLOUR_SHARE) ** 0.5 * inner, _COLOUR_SHARE**0.5 * colours], -1)
 
 
-def _photo_patches(tower: VisionTower, with_appearance: bool, view: View, pixels: Square) -> Patches:
-    units = unit_length(view.patches)
+def _photo_patches(
+    tower: VisionTower,
+    with_appearance: bool,
+    pixels: Square,
+    layer: Patches,
+    summary: Array,
+    patches: Patches,
+    attention: Array,
+) -> Patches:
+    units = unit_length(patches)
     # Any number of heads is averaged to six.
-    copies = jnp.repeat(view.attention, max(3, -(-6 // len(view.attention))), 0)
+    copies = jnp.repeat(attention, max(3, -(-6 // len(attention))), 0)
     heads = jnp.stack([each.mean(0) for each in jnp.array_split(copies, BACKBONE_CUES - 2)], -1)
     logs = jnp.log(len(units) ** 2 * jnp.dstack([heads, heads.mean(-1)]) + 0.01) / 2
     # A summary that was projected to meet texts no longer lies among the patches.
-    summary = unit_length(units.mean((0, 1)) if tower.projection else view.summary)
-    appearance = [_appearance(view, pixels)] if with_appearance else []
+    summary = unit_length(units.mean((0, 1)) if tower.projection else summary)
+    appearance = [_appearance(pixels, layer)] if with_appearance else []
     return jnp.dstack([units, *appearance, logs, 4 * units @ summary - 1])
 
 
@@ -78,19 +99,23 @@ class PatchReader:
     def __init__(self, checkpoint: str, precision: str, appearance: bool, cached: bool = False) -> None:
         loaded = load_checkpoint(checkpoint)
         self._tower, self._appearance = loaded.module, appearance
-        self._variables = on_all_devices(at_precision(loaded, precision))
-        identity = loaded.fingerprint, arithmetic(precision), appearance, jax.default_backend()
+        load, products = functools.partial(at_precision, loaded, precision), arithmetic(precision)
+        identity = loaded.fingerprint, products, appearance, jax.default_backend()
         self._identity = identity if cached else None
         # Each photo has a thread, and an accelerator takes those of all threads at once.
         devices = jax.local_device_count()
         self._batch_size = devices * for_device(cpu=1, accelerator=math.ceil(MOST_THREADS / devices))
-        self._compute = {
-            kind: Gathered(functools.partial(self._batch, kind), self._batch_size) for kind in (_PHOTO, _CLOSE_UP)
-        }
+        self._compute = {}
+        for kind in (_PHOTO, _CLOSE_UP):
+            look, recipe = _looking(self._tower, kind), repr((VERSION, kind, _INNER_DEPTH, products))
+            backbone = Backbone(look, load, loaded.fingerprint, recipe, products.on_onnx_runtime)
+            batch = functools.partial(self._batch, kind, BackboneRunner(backbone, self._batch_size))
+            self._compute[kind] = Gathered(batch, self._batch_size)
 
-    def _batch(self, kind: str, photos: list[np.ndarray]) -> list[np.ndarray]:
-        batch = on_all_devices(padded(np.stack(photos), self._batch_size), divided=True)
-        return list(np.asarray(compiled(_read, 0, 1, 2)(self._tower, kind, self._appearance, self._variables, batch)))
+    def _batch(self, kind: str, run: BackboneRunner, photos: list[np.ndarray]) -> list[np.ndarray]:
+        pixels = np.stack(photos)
+        batch = on_all_devices(padded(pixels, self._batch_size), divided=True)
+        return list(np.asarray(compiled(_read, 0, 1, 2)(self._tower, kind, self._appearance, run(pixels), batch)))
 
     def _patches(self, kind: str, pixels: Square) -> np.ndarray:
         pixels = np.asarray(pixels)

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import onnx_ir as ir
-import onnxruntime
 from jax2onnx import to_onnx
 from jaxtyping import Array, UInt8
 from onnx_ir.passes.common import RemoveUnusedNodesPass
@@ -16,11 +15,11 @@ from fewshot_jax.config.schema import DataConfig
 from fewshot_jax.data.images import read_pixels
 from fewshot_jax.errors import UserError
 from fewshot_jax.inference.onnx.preparing import prepare
-from fewshot_jax.inference.onnx.simplifying import simplified
+from fewshot_jax.onnx import MOST_BYTES
+from fewshot_jax.onnx.simplifying import simplified
 
 _OPSET, _IR_VERSION = 20, 9  # ONNX Runtime has read these since its release 1.17.
 _OUTPUTS = {"index": ir.DataType.INT32, "score": ir.DataType.FLOAT, "known": ir.DataType.BOOL}
-_MOST_BYTES = 2**31 - 2**24  # Protocol buffers end at 2 GB.
 _SCORE_TOLERANCE = 0.02
 
 
@@ -28,6 +27,8 @@ def convert(
     embed: Callable[[Any], Any], decide: Callable[[Any], Any], data: DataConfig, metadata: dict[str, str], int8: bool
 ) -> bytes:
     """The file's content. Only the encoder's weights become `int8`: a head's are few, and sensitive."""
+
+    import onnxruntime  # After `fewshot_jax.onnx`, which turns its telemetry off.
 
     def classify(picture: Array) -> list[Array]:
         features = simplified(embed, int8)(simplified(lambda picture: prepare(picture, data))(picture)[None])
@@ -37,7 +38,7 @@ def convert(
     picture = jax.ShapeDtypeStruct(jax.export.symbolic_shape("height, width, 3"), jnp.uint8)
     # Traced first, since the converter patches JAX and Flax, and `jit` would remember what it saw meanwhile.
     traced = jax.make_jaxpr(classify)(picture)
-    if sum(np.asarray(each).nbytes for each in traced.consts) > _MOST_BYTES:
+    if sum(np.asarray(each).nbytes for each in traced.consts) > MOST_BYTES:
         raise UserError("An ONNX file holds at most 2 GB. Give --int8, which takes a quarter, or use a smaller model.")
     try:
         model = to_onnx(jax.extend.core.jaxpr_as_fun(traced), [picture], opset=_OPSET, return_mode="ir")

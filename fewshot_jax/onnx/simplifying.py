@@ -22,21 +22,24 @@ _POOLINGS = {
 _FEWEST_QUANTIZED = 4096
 
 
-def simplified(function: Callable[..., Any], int8: bool = False) -> Callable[..., Any]:
+def simplified(function: Callable[..., Any], int8: bool = False, whole: Sequence[str] = ()) -> Callable[..., Any]:
     """The same function without inner calls, and with plain matrix products, convolutions and pooling.
 
     With `int8`, the weights of its products and convolutions are kept as bytes, with a scale for each output.
+    Calls of the jitted functions that `whole` names stay as they are.
     """
 
     def restated(*arguments: Any) -> Any:
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        outputs = _replay(traced.jaxpr, traced.consts, jax.tree.leaves(arguments), int8)
+        outputs = _replay(traced.jaxpr, traced.consts, jax.tree.leaves(arguments), int8, whole)
         return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
     return restated
 
 
-def _replay(program: Any, constants: Sequence[Any], inputs: Sequence[Any], int8: bool) -> list[Any]:
+def _replay(
+    program: Any, constants: Sequence[Any], inputs: Sequence[Any], int8: bool, whole: Sequence[str]
+) -> list[Any]:
     values = dict(zip([*program.constvars, *program.invars], [*constants, *inputs], strict=True))
 
     def read(variable: Any) -> Any:
@@ -44,9 +47,9 @@ def _replay(program: Any, constants: Sequence[Any], inputs: Sequence[Any], int8:
 
     for step in program.eqns:
         name, operands = step.primitive.name, [read(each) for each in step.invars]
-        if name in _CALLS:
+        if name in _CALLS and step.params.get("name") not in whole:
             inner = step.params[_CALLS[name]]
-            results = _replay(getattr(inner, "jaxpr", inner), getattr(inner, "consts", ()), operands, int8)
+            results = _replay(getattr(inner, "jaxpr", inner), getattr(inner, "consts", ()), operands, int8, whole)
         elif name == "dot_general":
             product = _product(operands[0], operands[1], step.params["dimension_numbers"], int8)
             results = [product.astype(step.outvars[0].aval.dtype)]
