@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -24,7 +26,8 @@ from fewshot_jax.files import cache_folder
 Labeller = Callable[[list[Path]], object]
 
 SIZE, TURNS = 224, 7
-OURS = {"Ours": {}, "Ours, int8": {"precision": "int8"}, "Ours, exact": {"precision": "float32", "patch_share": 1}}
+EXACT = {"precision": "float32", "patch_share": 1}
+OURS = {"Ours": {}, "All patches": {"patch_share": 1}, "Exact": EXACT}
 MEAN, DEVIATION = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
 
 
@@ -87,13 +90,23 @@ def main() -> None:
         for source, target in zip(small, large, strict=False):
             Image.blend(Image.open(source).convert("RGB").resize(noise.size), noise, 0.1).save(target, quality=92)
 
-        ours = [FewShotClassifier(**each).fit(examples, range(len(examples))) for each in OURS.values()]
+        def fitted(**settings: Any) -> FewShotClassifier:
+            return FewShotClassifier(**settings).fit(examples, range(len(examples)))
+
+        ours = [fitted(**each) for each in OURS.values()]
+        with mock.patch("fewshot_jax.onnx.runtime.is_installed", return_value=False):
+            ours.append(fitted())
         labellers = [each.predict for each in ours] + [onnx_labeller(each, examples) for each in export_peers(folder)]
-        common.print_header(["Images a second", *OURS, "ONNX Runtime", "Ratio", "Its int8", "Ratio"])
+        common.print_header(["Images a second", *OURS, "XLA alone", "ONNX Runtime", "Ratio", "Its int8", "Ratio"])
         for name, photos in (("Caltech-101", small), ("12-megapixel JPEG files", large)):
-            own, peers = np.split(rates(labellers, photos), [len(OURS)])
+            own, peers = np.split(rates(labellers, photos), [len(ours)])
             beside = [(f"{np.median(peer):.1f}", f"**{np.median(own[0] / peer):.2f}×**") for peer in peers]
             common.print_row(name, *(f"{each:.1f}" for each in np.median(own, 1)), *beside[0], *beside[1])
+
+        joined = [fitted(model="accurate", **each).predict for each in ({}, EXACT)]
+        print(
+            "\n`accurate` takes {:.1f} a second, and {:.1f} if exact.".format(*np.median(rates(joined, small[:16]), 1))
+        )
 
         ours[0].save(folder / "saved")
         shutil.rmtree(cache_folder() / "features", ignore_errors=True)

@@ -10,15 +10,20 @@ from contextlib import contextmanager
 MOST_THREADS = 8
 
 
-def map_ahead[Item, Output](function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
-    """`map` on a thread for each core, which runs only a few items ahead, so memory stays bounded."""
+def map_ahead[Item, Output](
+    function: Callable[[Item], Output], items: Iterable[Item], compiles: bool = True
+) -> Iterator[Output]:
+    """`map` on a thread for each core, which runs only a few items ahead, so memory stays bounded.
+
+    If the function `compiles`, the first item goes alone, or every thread would compile the same program.
+    """
     threads = min(usable_cores(), MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         pending: collections.deque[Future[Output]] = collections.deque()
         for index, item in enumerate(items):
             pending.append(pool.submit(function, item))
-            if index == 0:
-                wait(pending)  # The first goes alone, or every thread would compile the same program.
+            if index == 0 and compiles:
+                wait(pending)
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)

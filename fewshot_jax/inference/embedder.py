@@ -132,7 +132,8 @@ class Embedder:
             embeddings = embed([each[0] for each in results if not isinstance(each, UserError)])
             return [each if isinstance(each, UserError) else (next(embeddings), each[1]) for each in results]
 
-        batches = map_ahead(read_and_embed, range(0, len(images), size))
+        compiles = not (self.backbone and self.backbone.on_onnx_runtime)
+        batches = map_ahead(read_and_embed, range(0, len(images), size), compiles)
         return track(itertools.chain.from_iterable(batches), len(images), description)
 
     def _stacked(self, images: Sequence[ImageLike], description: str, read: Reader) -> tuple[Embedding, list[str]]:

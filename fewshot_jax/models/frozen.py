@@ -34,7 +34,8 @@ class CachedBackbone:
         self._shape = data.size, data.size, data.channels
         self.cache = FeatureCache([backbone.fingerprint, backbone.recipe, self._shape, jax.default_backend()])
         on_a_cpu = int(np.clip(_CPU_PIXELS // data.size**2, *_CPU_BATCHES))
-        self.batch_size = jax.local_device_count() * for_device(on_a_cpu, _ACCELERATOR_BATCH)
+        on_xla = jax.local_device_count() * for_device(on_a_cpu, _ACCELERATOR_BATCH)
+        self.batch_size = 1 if backbone.on_onnx_runtime else on_xla
         self._run = BackboneRunner(backbone, self.batch_size)
 
     def __call__(self, images: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fewshot_jax.threads import usable_cores
+from fewshot_jax.threads import MOST_THREADS, usable_cores
 
 INPUT = "input"
 
@@ -22,8 +22,9 @@ def open_graph(content: bytes) -> Callable[[np.ndarray], list[np.ndarray]]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = usable_cores()
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Each of our threads brings an image. Sharing one image among cores is slower, so only spare cores help with it.
+    options.intra_op_num_threads = 1 + max(usable_cores() - MOST_THREADS, 0)
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # XLA needs those cores too.
     # The graph is lean as it is. Optimising it would save 2%, and double the time to open it.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
