@@ -69,5 +69,5 @@ def embedding(count: int, depth: int, precision: str) -> Work:
     patches = PatchEmbedding(384, patch=14, grid=16, leading=1, mean=(0.5,) * 3, deviation=(0.25,) * 3)
     tower, pixels = VisionTower(Layout(384, depth, heads=6, hidden=1536), patches), noise(count, 224, 224, 3)
     weights = jax.jit(lambda: tower.init(jax.random.key(0), pixels[:1], method="describe"))()
-    variables = {"0": at_precision(Checkpoint(tower, weights, "", False, Folder(Path())), precision)}
+    variables = {"0": at_precision(Checkpoint(tower, lambda: weights, "", False, Folder(Path())), precision)}
     return lambda: compiled(FrozenPass((tower,)))(jax.device_put(variables, jax.config.jax_default_device), pixels)

@@ -50,10 +50,10 @@ class FeatureCache:
             return None
         path = self._path(content)
         try:
-            entry = path.read_bytes()
+            with path.open("rb", buffering=0) as entry:
+                checksum, payload = entry.read(_CHECKSUM_BYTES), entry.read()
         except OSError:
             return None
-        checksum, payload = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
         if checksum != _checksum(path, payload):
             return None
         with contextlib.suppress(OSError):
@@ -90,7 +90,9 @@ class FeatureCache:
 
 def _checksum(path: Path, payload: bytes) -> bytes:
     """It covers the name too, so that an entry never passes for another."""
-    return hashlib.sha256(path.name.encode() + payload).digest()
+    hasher = hashlib.sha256(path.name.encode())
+    hasher.update(payload)
+    return hasher.digest()
 
 
 def _limit_in_bytes() -> int:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from fewshot_jax.console import console, printable
 from fewshot_jax.data.cache import digest, stamp
 from fewshot_jax.encoders.base import Variables
-from fewshot_jax.encoders.families import FAMILIES, TOKEN_TABLE, Family
+from fewshot_jax.encoders.families import FAMILIES, TOKEN_TABLE, Family, read_weights
 from fewshot_jax.encoders.hub import (
     CONFIG_FILE,
     TOKENIZER_FILE,
@@ -42,10 +42,15 @@ class Checkpoint:
     """
 
     module: VisionTower
-    variables: Variables
+    load: Callable[[], Variables]
     fingerprint: str
     has_text: bool
     source: Source
+
+    @functools.cached_property
+    def variables(self) -> Variables:
+        """Read when they are first needed, since features or a graph from the cache need none."""
+        return self.load()
 
 
 def load_checkpoint(name: str) -> Checkpoint:
@@ -65,7 +70,7 @@ def load_checkpoint(name: str) -> Checkpoint:
     source = find_source(name)
     _family(source)  # Another kind of model is refused before its weights are downloaded.
     files = weight_files(source)
-    return _read(source, files, stamp([required_file(source, CONFIG_FILE), *files]))
+    return _read(source, files, _stamp(source, files))
 
 
 def load_text_tower(source: Source) -> tuple[TextTower, Variables, Tensors]:
@@ -76,24 +81,37 @@ def load_text_tower(source: Source) -> tuple[TextTower, Variables, Tensors]:
         if not (family.text and tensors):
             raise UserError(f"The checkpoint {source} has no text tower.")
         module, params = family.text(tensors, config)
-        return module, jax.device_put({"params": params}), tensors
+        return module, read_weights(params), tensors
 
 
 @functools.lru_cache(maxsize=4)
-def _read(source: Source, files: tuple[Path, ...], _stamp: str) -> Checkpoint:
+def _read(source: Source, files: tuple[Path, ...], stamped: str) -> Checkpoint:
     family, config = _family(source)
-    with _reading(source):
+
+    def opened() -> tuple[Tensors, VisionTower, Variables]:
         tensors = Tensors.open(files).beside(family.landmark)
         if tensors is None:
             raise KeyError(family.landmark)
-        module, params = family.vision(tensors, config, source)
-        variables = jax.device_put({"params": params})
+        return tensors, *family.vision(tensors, config, source)
+
+    def load() -> Variables:
+        with _reading(source):
+            if _stamp(source, files) != stamped:  # Or other weights' features would be cached under this fingerprint.
+                raise UserError(f"The checkpoint {source} has changed while it was in use.")
+            return read_weights(opened()[2])
+
+    with _reading(source):
+        tensors, module, params = opened()
         sampled, whole = _fingerprints(tensors, module, params)
         has_text = bool(family.text and tensors.beside(TOKEN_TABLE))
     if has_text and isinstance(source, Folder) and not source.local(TOKENIZER_FILE):
         console.print(f"{source} has no {TOKENIZER_FILE}, so class names will not count as evidence.")
         has_text = False
-    return Checkpoint(module, variables, f"{sampled}-{whole}", has_text, source)
+    return Checkpoint(module, load, f"{sampled}-{whole}", has_text, source)
+
+
+def _stamp(source: Source, files: tuple[Path, ...]) -> str:
+    return stamp([required_file(source, CONFIG_FILE), *files])
 
 
 def _fingerprints(tensors: Tensors, module: VisionTower, params: Variables) -> tuple[str, str]:

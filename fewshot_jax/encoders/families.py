@@ -1,5 +1,6 @@
 """From each family's settings and tensor names, as transformers writes them, to our towers and their weights."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from fewshot_jax.encoders.base import Variables
 from fewshot_jax.encoders.hub import Source, read_json
 from fewshot_jax.encoders.tensors import Tensors
 from fewshot_jax.encoders.text_tower import TextTower
@@ -33,6 +35,14 @@ class Family(NamedTuple):
     landmark: str  # A tensor that only its vision tower has.
     vision: Callable[[Tensors, Settings, Source], tuple[VisionTower, Params]]
     text: Callable[[Tensors, Settings], tuple[TextTower, Params]] | None = None
+
+
+def read_weights(params: Params) -> Variables:
+    """A family's `params` hold each block as a function that reads it.
+
+    Each goes to the device as it is read, so that the host never holds all of them twice.
+    """
+    return {"params": {name: jax.device_put(each() if callable(each) else each) for name, each in params.items()}}
 
 
 def _dinov2_vision(tensors: Tensors, config: Settings, _: Source) -> tuple[VisionTower, Params]:
@@ -148,9 +158,8 @@ def _stack(layers: Tensors, settings: Settings, block: Callable[[Tensors], Param
     depth, activation = settings["num_hidden_layers"], settings["hidden_act"]
     if activation not in ACTIVATIONS:
         raise UserError(f"The checkpoint's activation is {activation!r}, and not one of {', '.join(ACTIVATIONS)}.")
-    # Each block goes to the device as it is read, so that the host never holds all of them twice.
-    params = {f"blocks_{index}": jax.device_put(block(layers.under(str(index)))) for index in range(depth)}
-    width, hidden = params["blocks_0"]["feed_forward"]["up"]["kernel"].shape
+    params = {f"blocks_{index}": functools.partial(block, layers.under(str(index))) for index in range(depth)}
+    width, hidden = params["blocks_0"]()["feed_forward"]["up"]["kernel"].shape
     return Layout(width, depth, settings["num_attention_heads"], hidden, activation, settings["layer_norm_eps"]), params
 
 

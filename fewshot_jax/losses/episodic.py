@@ -3,7 +3,6 @@
 import chex
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Float, Int
 
 from fewshot_jax.losses.distances import Embeddings, similarities, unit_length
@@ -37,6 +36,8 @@ def compare_loss(logits: Float[Array, "batch ways"], labels: Labels, delta: floa
         >>> float(compare_loss(jnp.zeros((2, 2)), jnp.array([0, 1])))
         0.125
     """
+    import optax  # Only here, since classifying a photo needs none and starts sooner without it.
+
     labels = one_label_each(logits, labels)
     scores = jax.nn.sigmoid(logits)
     targets = jax.nn.one_hot(labels, logits.shape[1], dtype=scores.dtype)
@@ -60,6 +61,8 @@ def softmax_loss(logits: Float[Array, "batch ways"], labels: Labels, margin: flo
         >>> round(float(softmax_loss(jnp.zeros((2, 2)), jnp.array([0, 1]))), 3)
         0.693
     """
+    import optax
+
     labels = one_label_each(logits, labels)
     targets = jax.nn.one_hot(labels, logits.shape[1], dtype=logits.dtype)
     return optax.softmax_cross_entropy(logits - margin * targets, targets).mean()
