@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from fewshot_jax.encoders import cache as cache_module
 from fewshot_jax.encoders.cache import LIMIT_VARIABLE, FeatureCache
 from fewshot_jax.errors import UserError
 
@@ -44,9 +43,8 @@ def test_a_damaged_entry_is_missing_until_it_is_put_again(entries, damage):
 
 
 def test_the_entry_used_longest_ago_makes_room(entries, monkeypatch):
-    monkeypatch.setattr(cache_module, "_SUBFOLDERS", 1)
     monkeypatch.setenv(LIMIT_VARIABLE, "1")
-    cache, third_of_it = FeatureCache([]), np.zeros(300_000, np.uint8)
+    cache, third_of_it = FeatureCache([], subfolders=1), np.zeros(300_000, np.uint8)
     for number in range(3):
         cache.put(image(number), third_of_it)
     for file in entries():
@@ -69,11 +67,10 @@ def test_a_limit_of_zero_keeps_nothing_and_leaves_what_others_kept(entries, monk
 
 
 def test_writers_side_by_side_keep_the_bound_and_read_nothing_wrong(entries, monkeypatch):
-    monkeypatch.setattr(cache_module, "_SUBFOLDERS", 2)
     monkeypatch.setenv(LIMIT_VARIABLE, "1")
 
     def work(seed):
-        cache, hits = FeatureCache([]), 0
+        cache, hits = FeatureCache([], subfolders=2), 0
         for number in np.random.default_rng(seed).integers(0, 30, 100):
             if (found := cache.get(image(number))) is None:
                 cache.put(image(number), np.full(10_000, number))

@@ -84,7 +84,7 @@ def test_no_saved_output_names_the_folders_of_the_machine_that_made_it():
 def test_colab_has_to_upgrade_nothing_but_flax():
     settings = configparser.ConfigParser()
     settings.read(ROOT / "setup.cfg")
-    needs = map(Requirement, settings["options"]["install_requires"].split())
+    needs = map(Requirement, settings["options"]["install_requires"].strip().splitlines())
     colab = dict(re.findall(r"(.+)==(.+)", (ROOT / ".ci" / "colab.txt").read_text()))
     assert [each.name for each in needs if each.name in colab and colab[each.name] not in each.specifier] == ["flax"]
 
