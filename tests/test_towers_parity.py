@@ -86,11 +86,15 @@ def test_published_dinov2(name, shape):
     assert_same_dinov2(name, published(name), picture(*shape))
 
 
-@pytest.mark.parametrize("name", ["dinov2-small", "dinov2-with-registers-small", "siglip2-base"])
-def test_published_weights_bear_int8(name):
-    pixels = picture(224, 224)
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [("dinov2-small", 224), ("dinov2-with-registers-small", 224), ("siglip2-base", 224), ("siglip2-base", 16)],
+)
+def test_published_weights_bear_int8(name, size):
+    """At 16 pixels there is one token, which must not take the last block's short cut past the rounded weights."""
+    pixels = picture(size, size)
     expected = ours(name, pixels).summary
-    rounded = Embedder(load_model(name), head="prototype", patch_share=1).all(list(pixels), "").features
+    rounded = Embedder(load_model(name), size, "prototype", patch_share=1).all(list(pixels), "").features
     assert 0.01 < np.linalg.norm(rounded - expected) / np.linalg.norm(expected) < 0.12
 
 

@@ -20,7 +20,7 @@ from fewshot_jax.encoders.transformer import Tokens
 from fewshot_jax.encoders.vision import Pixels, Summary, VisionTower
 from fewshot_jax.losses.distances import unit_length
 
-# Raise this when the vector's meaning changes, so that no one is served cached features of the old code.
+# Raise this when the vector or a tower's arithmetic changes, so that no cache serves the old code's features or graphs.
 VERSION = 1
 
 # Blocks of a tower of twelve, each with a statistic of its patches. Other depths take the blocks at the same shares.

@@ -82,7 +82,7 @@ class Attention(nn.Module):
             return Linear(width, name=name)(inputs).reshape(*inputs.shape[:2], self.heads, -1).swapaxes(1, 2)
 
         queries = by_head("query", queries) * (width // self.heads) ** -0.5
-        if queries.shape[2] == 1 and not self.is_initializing():
+        if queries.shape[2] == 1 < tokens.shape[1] and not self.is_initializing():
             attended, weights = self._attend_once(queries, tokens)
         else:
             scores = queries @ by_head("key", tokens).mT

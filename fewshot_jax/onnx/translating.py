@@ -141,9 +141,8 @@ def _nodes(graph: _Graph, step: Any, operands: list[Value]) -> Value | list[Valu
         case "split":
             return add("Split", first, settings["sizes"], axis=settings["axis"], outputs=len(step.outvars))
         case "stack":
-            return add(
-                "Concat", *(add("Unsqueeze", each, [settings["axis"]]) for each in operands), axis=settings["axis"]
-            )
+            slabs = [add("Unsqueeze", each, [settings["axis"]]) for each in operands]
+            return add("Concat", *slabs, axis=settings["axis"])
         case "concatenate":
             return add("Concat", *operands, axis=settings["dimension"])
         case "gather":  # Of whole rows, as indexing with an array gives.
