@@ -230,3 +230,12 @@ def test_every_part_trains(frozen, tiny_dinov2, tmp_path):
     first, *_, last = read_log(tmp_path / "run")
     assert all(last[f"{part}_loss"] < 0.8 * first[f"{part}_loss"] for part in ("mask", "example", "close_up", "edge"))
     assert result["jaccard"] > 0.7
+
+
+def test_a_run_with_the_ready_models_name_keeps_its_own_precision(trained, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(trained, "coseg")
+    arguments = [str(write_scenes(tmp_path / "photos", 1)), "--out", "masks"]
+    assert segment.main(arguments) == 0
+    assert segment.main([*arguments, "--precision", "int8"]) == 2
+    assert "model.precision=int8 would do nothing" in capsys.readouterr().err

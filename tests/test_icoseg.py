@@ -82,3 +82,12 @@ def test_real_subjects_are_told_apart_and_edges_hold_in_a_large_photo(icoseg_pho
         mask_scores(each.mask[3::7, 3::7], pair[1] > 0)["jaccard"] for each, pair in zip(results, pairs, strict=True)
     ]
     assert np.mean(scores) > 0.8
+
+
+def test_the_ready_model_runs_in_int8_and_finds_the_masks_of_float32(icoseg_photos):
+    photos = [photo for photo, _ in icoseg_photos("022", 3)]
+    default, rounded, exact = (
+        np.stack(CoSegmenter(precision=each).segment(photos)) for each in (None, "int8", "float32")
+    )
+    np.testing.assert_array_equal(default, rounded)
+    assert 0.95 < mask_scores(rounded, exact)["jaccard"] < 1

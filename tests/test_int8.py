@@ -134,6 +134,18 @@ def test_a_graph_is_kept_and_mended_and_an_image_ignores_its_company(dinov2, tmp
     assert error(features(PIXELS, 28), together) > 0.01 and len(calls) == 3
 
 
+@on_a_cpu
+@needs_runtime
+def test_xla_steps_in_where_a_step_has_no_translation(dinov2, tmp_path, monkeypatch):
+    expected = Embedder(load_model(dinov2), SIZE, precision="int8").all(list(PIXELS), "").features
+    monkeypatch.setenv("FEWSHOT_JAX_CACHE", str(tmp_path))
+    monkeypatch.delitem(translating._SAME, "add")
+    with pytest.warns(UserWarning, match="The step add has no translation"):
+        assert (
+            error(Embedder(load_model(dinov2), SIZE, precision="int8").all(list(PIXELS), "").features, expected) < 0.02
+        )
+
+
 def test_the_segmenter_reads_nearly_the_same_patches(dinov2):
     rounded, exact = (PatchReader(dinov2, each, appearance=True) for each in ("int8", "float32"))
     assert 1e-4 < error(rounded.photo(PIXELS[0]), exact.photo(PIXELS[0])) < 0.03

@@ -22,6 +22,7 @@ from fewshot_jax.segmentation.masks import Mask, Outline, working_copy
 from fewshot_jax.segmentation.matching import Marked
 from fewshot_jax.segmentation.network import build_cosegnet
 from fewshot_jax.segmentation.pipeline import Cut, Pipeline
+from fewshot_jax.storage.models import MODEL_FILE
 from fewshot_jax.threads import map_ahead
 
 _READY = "coseg"
@@ -107,7 +108,7 @@ class CoSegmenter:
         if stored.config.method != "cosegment":
             raise UserError(f"{model} is a {stored.config.method} model, and does not segment.")
         stored.refuse_other_weights(stored.config)
-        if precision is None and model == _READY:
+        if precision is None and model == _READY and not Path(_READY, MODEL_FILE).is_file():  # A run may have its name.
             precision = "int8"
         asked = {"model.precision": precision} if precision else {}
         config = updated(stored.config, asked)

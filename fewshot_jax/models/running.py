@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -39,8 +40,15 @@ class BackboneRunner:
     def _graph(self, image: Pixels) -> Callable[[Pixels], Any]:
         with self._opening:
             if image.shape not in self._graphs:
-                self._graphs[image.shape] = open_graph(self._translated(image))
+                self._graphs[image.shape] = self._opened(image)
         return self._graphs[image.shape]
+
+    def _opened(self, image: Pixels) -> Callable[[Pixels], Any]:
+        try:
+            return open_graph(self._translated(image))
+        except NotImplementedError as error:  # A later JAX may trace the same code to a step that is new.
+            warnings.warn(f"{error} XLA runs the encoder instead, more slowly.", stacklevel=1)
+            return lambda image: jax.tree.leaves(compiled(self._backbone.apply)(self._backbone.variables, image))
 
     def _translated(self, image: Pixels) -> bytes:
         """From the cache if it is there, which spares a command the rounding and the tracing."""

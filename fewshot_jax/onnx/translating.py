@@ -117,6 +117,8 @@ def _nodes(graph: _Graph, step: Any, operands: list[Value]) -> Value | list[Valu
             return add(_SAME[name], *operands)
         case _ if name in _REDUCTIONS:
             return add(_REDUCTIONS[name], first, settings["axes"], keepdims=0)
+        case "stop_gradient":
+            return first
         case "square":
             return add("Mul", first, first)
         case "integer_pow":
