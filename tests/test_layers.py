@@ -123,3 +123,10 @@ class AttentionTest(chex.TestCase):
             b = position["project"]["kernel"].T @ a + position["project"]["bias"][:, None]
             expected = position["gate"] * b @ softmax(b.T @ b, axis=0) + channel["gate"] * softmax(a @ a.T, axis=1) @ a
             assert_close(attend(variables, maps)[:, :, index].reshape(6, 4).T, expected + 2 * a)
+
+
+@pytest.mark.parametrize("blur_size", [None, 3])
+def test_a_diverged_channel_is_not_hidden_by_pooling(blur_size):
+    maps, scale = np.ones((5, 5, 2, 2), np.float32), np.float32([np.nan, 1])
+    pooled = np.asarray(MaxPool(blur_size).apply({}, maps, scale, relu=True))
+    assert np.isnan(pooled[..., 0]).all() and np.allclose(pooled[..., 1], 1)

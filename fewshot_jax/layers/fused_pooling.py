@@ -50,6 +50,14 @@ def _read_affine(operands: Operands, rows: Positions, columns: Positions) -> Map
     return affine(_read(maps, rows, columns), *others_there)
 
 
+def _larger(first: Maps | int, second: Maps) -> Maps:
+    """One instruction, where `jnp.maximum` takes three to pass on either side's NaN.
+
+    This passes on only the second's. That is enough, since normalising spreads a NaN to every position.
+    """
+    return jnp.where(first > second, first, second)
+
+
 def _bands(matrices: Float[np.ndarray, "count rows columns"]) -> tuple[Positions, np.ndarray]:
     """Where each row's non-zero entries start, and those entries as [count, width, rows]."""
     used = (matrices != 0).any(axis=0)
@@ -75,11 +83,11 @@ def _forward(down: PoolingAxis, across: PoolingAxis, relu: bool, operands: Opera
 
     @functools.cache
     def row_maximum(i: int, j: int) -> Maps:
-        maximum = jnp.maximum(value(i, j), value(i, j + 1))
-        return jnp.maximum(maximum, 0) if relu else maximum
+        maximum = _larger(value(i, j), value(i, j + 1))
+        return _larger(0, maximum) if relu else maximum
 
     def blurred_row(i: int) -> Maps:
-        maxima = [jnp.maximum(row_maximum(i, j), row_maximum(i + 1, j)) for j in range(len(column_weights))]
+        maxima = [_larger(row_maximum(i, j), row_maximum(i + 1, j)) for j in range(len(column_weights))]
         return _mix(column_weights, maxima, axis=1)
 
     return _mix(row_weights, [blurred_row(i) for i in range(len(row_weights))], axis=0)
@@ -89,7 +97,7 @@ def _winners(down: PoolingAxis, across: PoolingAxis, relu: bool, operands: Opera
     """The first corner that holds each window's maximum: all that the backward pass needs."""
     tops, lefts = (np.arange(axis.blur.shape[1]) * axis.stride for axis in (down, across))
     values = [_read_affine(operands, tops + i, lefts + j) for i, j in _CORNERS]
-    maximum = functools.reduce(jnp.maximum, values)
+    maximum = functools.reduce(_larger, values)
     winners = jnp.full(maximum.shape, 3, jnp.uint8)
     for corner in (2, 1, 0):
         winners = jnp.where(values[corner] == maximum, jnp.uint8(corner), winners)
