@@ -37,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--unsure-below", type=float, metavar="SCORE", help="the score under which --sort puts an image apart (0.7)")
     add("--save", type=path, metavar="FILE", help="save the fitted classifier")
     add("--export", type=path, metavar="FILE", help="export it: FILE.onnx for ONNX Runtime, any other name for JAX")
-    add("--int8", action="store_true", help="keep the ONNX file's weights in 8 bits, a quarter of the size")
+    add("--int8", action="store_true", help="keep all of the ONNX file's large weights in 8 bits")
     command.add_overwrite(parser)
     return command.run(parser, _predict, argv)
 

@@ -39,7 +39,7 @@ def convert(
     # Traced first, since the converter patches JAX and Flax, and `jit` would remember what it saw meanwhile.
     traced = jax.make_jaxpr(classify)(picture)
     if sum(np.asarray(each).nbytes for each in traced.consts) > MOST_BYTES:
-        raise UserError("An ONNX file holds at most 2 GB. Give --int8, which takes a quarter, or use a smaller model.")
+        raise UserError("An ONNX file holds at most 2 GB. Give --int8, which takes less, or use a smaller model.")
     try:
         model = to_onnx(jax.extend.core.jaxpr_as_fun(traced), [picture], opset=_OPSET, return_mode="ir")
         content = ir.to_proto(_for_each_picture(model, metadata)).SerializeToString()
