@@ -99,7 +99,9 @@ class PatchReader:
     def __init__(self, checkpoint: str, precision: str, appearance: bool, cached: bool = False) -> None:
         loaded = load_checkpoint(checkpoint)
         self._tower, self._appearance = loaded.module, appearance
-        load, products = functools.partial(at_precision, loaded, precision), arithmetic(precision)
+        # Placed once, so that photos and close-ups share one copy on each device.
+        load = functools.cache(lambda: on_all_devices(at_precision(loaded, precision)))
+        products = arithmetic(precision)
         identity = loaded.fingerprint, products, appearance, jax.default_backend()
         self._identity = identity if cached else None
         # Each photo has a thread, and an accelerator takes those of all threads at once.
