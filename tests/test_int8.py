@@ -86,7 +86,7 @@ def test_the_graph_of_joined_towers_gives_what_jax_does(dinov2, tmp_path, activa
     apply = FrozenPass(tuple(each.module for each in checkpoints), tuned_blocks, share)
     variables = {str(index): each.variables for index, each in enumerate(checkpoints)}
     with jax.default_matmul_precision("highest"):
-        assert error(translated(apply, variables, PIXELS[:1])[0], apply(variables, PIXELS[:1])) < 1e-4
+        assert error(translated(apply, variables, PIXELS)[0], apply(variables, PIXELS)) < 1e-4
 
 
 def test_what_cannot_be_translated_is_refused(monkeypatch):
@@ -126,7 +126,9 @@ def test_a_graph_is_kept_and_mended_and_an_image_ignores_its_company(dinov2, tmp
         return Embedder(load_model(dinov2), size, precision="int8").all(list(images), "").features
 
     together = features(PIXELS)
-    np.testing.assert_array_equal(features(PIXELS[1:2]), together[1:2])
+    np.testing.assert_array_equal(features(PIXELS[:1]), together[:1])
+    # At another place in the batch, only the last block's float32 sums may differ. int8 would differ far more.
+    np.testing.assert_allclose(features(PIXELS[::-1]), together[::-1], atol=1e-5)
     assert len(calls) == 1
     (graph,) = tmp_path.glob("graphs/*/*")
     graph.write_bytes(graph.read_bytes()[:-1000] + bytes(1000))

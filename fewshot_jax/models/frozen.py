@@ -20,7 +20,8 @@ from fewshot_jax.models.running import BackboneRunner
 from fewshot_jax.threads import map_ahead
 
 # For each device. So many pixels share the cost of reading the weights, and more would leave a core's cache.
-_CPU_PIXELS, _CPU_BATCHES, _ACCELERATOR_BATCH = 2 * 224**2, (2, 8), 32
+# ONNX Runtime packs the weights only once, so half as many do there.
+_CPU_PIXELS, _LARGEST_CPU_BATCH, _ACCELERATOR_BATCH = 2 * 224**2, 8, 32
 
 
 class CachedBackbone:
@@ -33,9 +34,9 @@ class CachedBackbone:
     def __init__(self, backbone: Backbone, data: DataConfig) -> None:
         self._shape = data.size, data.size, data.channels
         self.cache = FeatureCache([backbone.fingerprint, backbone.recipe, self._shape, jax.default_backend()])
-        on_a_cpu = int(np.clip(_CPU_PIXELS // data.size**2, *_CPU_BATCHES))
-        on_xla = jax.local_device_count() * for_device(on_a_cpu, _ACCELERATOR_BATCH)
-        self.batch_size = 1 if backbone.on_onnx_runtime else on_xla
+        pixels, least = (_CPU_PIXELS // 2, 1) if backbone.on_onnx_runtime else (_CPU_PIXELS, 2)
+        on_a_cpu = int(np.clip(pixels // data.size**2, least, _LARGEST_CPU_BATCH))
+        self.batch_size = jax.local_device_count() * for_device(on_a_cpu, _ACCELERATOR_BATCH)
         self._run = BackboneRunner(backbone, self.batch_size)
 
     def __call__(self, images: Sequence[np.ndarray]) -> list[np.ndarray]:

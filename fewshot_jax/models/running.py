@@ -26,36 +26,35 @@ class BackboneRunner:
         self._graphs: dict[tuple[int, ...], Callable[[Pixels], Any]] = {}
 
     def __call__(self, pixels: Pixels) -> Sequence[Array | np.ndarray]:
-        if not self._backbone.on_onnx_runtime:
-            batch = on_all_devices(padded(pixels, self._batch_size), divided=True)
-            return jax.tree.leaves(compiled(self._backbone.apply)(self._variables, batch))
-        # One at a time, which is no slower there, and spends nothing on a batch's empty places.
-        outputs = zip(*map(self._graph(pixels[:1]), pixels[:, None]), strict=True)
-        return [padded(np.concatenate(each), self._batch_size) for each in outputs]
+        batch = padded(pixels, self._batch_size)
+        return self._graph(batch)(batch) if self._backbone.on_onnx_runtime else self._on_xla(batch)
+
+    def _on_xla(self, batch: Pixels) -> Sequence[Array]:
+        return jax.tree.leaves(compiled(self._backbone.apply)(self._variables, on_all_devices(batch, divided=True)))
 
     @functools.cached_property
     def _variables(self) -> Any:
         return on_all_devices(self._backbone.variables)
 
-    def _graph(self, image: Pixels) -> Callable[[Pixels], Any]:
+    def _graph(self, batch: Pixels) -> Callable[[Pixels], Any]:
         with self._opening:
-            if image.shape not in self._graphs:
-                self._graphs[image.shape] = self._opened(image)
-        return self._graphs[image.shape]
+            if batch.shape not in self._graphs:
+                self._graphs[batch.shape] = self._opened(batch)
+        return self._graphs[batch.shape]
 
-    def _opened(self, image: Pixels) -> Callable[[Pixels], Any]:
+    def _opened(self, batch: Pixels) -> Callable[[Pixels], Any]:
         try:
-            return open_graph(self._translated(image))
+            return open_graph(self._translated(batch))
         except NotImplementedError as error:  # A later JAX may trace the same code to a step that is new.
             warnings.warn(f"{error} XLA runs the encoder instead, more slowly.", stacklevel=1)
-            return lambda image: jax.tree.leaves(compiled(self._backbone.apply)(self._backbone.variables, image))
+            return self._on_xla
 
-    def _translated(self, image: Pixels) -> bytes:
+    def _translated(self, batch: Pixels) -> bytes:
         """From the cache if it is there, which spares a command the rounding and the tracing."""
-        backbone, shape = self._backbone, np.array(image.shape)
+        backbone, shape = self._backbone, np.array(batch.shape)
         cache = FeatureCache([backbone.fingerprint, backbone.recipe], "graphs", subfolders=1)
         if (graph := cache.get(shape)) is None:
             from fewshot_jax.onnx.translating import translate
 
-            cache.put(shape, graph := np.frombuffer(translate(backbone.apply, backbone.variables, image), np.uint8))
+            cache.put(shape, graph := np.frombuffer(translate(backbone.apply, backbone.variables, batch), np.uint8))
         return graph.tobytes()

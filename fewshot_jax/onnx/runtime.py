@@ -22,7 +22,7 @@ def open_graph(content: bytes) -> Callable[[np.ndarray], list[np.ndarray]]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    # Each of our threads brings an image. Sharing one image among cores is slower, so only spare cores help with it.
+    # Each of our threads brings a batch. Sharing one among cores is slower, so only spare cores help with it.
     options.intra_op_num_threads = 1 + max(usable_cores() - MOST_THREADS, 0)
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # XLA needs those cores too.
     # The graph is lean as it is. Optimising it would save 2%, and double the time to open it.
