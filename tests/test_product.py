@@ -128,5 +128,6 @@ def test_the_manuals_examples_run(page, real_data, tmp_path):
 @pytest.mark.slow
 def test_the_accelerator_check_runs_on_a_cpu():
     pytest.importorskip("torch", reason="needs PyTorch")
-    out = subprocess.check_output([sys.executable, "-m", "benchmarks.accelerator", "--small"], cwd=ROOT, text=True)
+    words = [sys.executable, "-m", "benchmarks.accelerator", "--small", "--minutes", "inf"]  # However slow the host.
+    out = subprocess.check_output(words, cwd=ROOT, text=True)
     assert out.count("| agrees |") == 4 and out.count("×** |") >= 5
