@@ -52,6 +52,18 @@ print("jax" in sys.modules)
     assert out.count("usage:") == len(COMMANDS) and out.endswith("False\n")
 
 
+def test_no_command_imports_another_framework_that_happens_to_be_installed(tmp_path):
+    for name in ("torch", "tensorflow"):
+        (tmp_path / f"{name}.py").write_text(f"raise SystemExit('{name} was imported')")
+    code = """
+import importlib, pkgutil, fewshot_jax
+for module in pkgutil.walk_packages(fewshot_jax.__path__, "fewshot_jax."):
+    importlib.import_module(module.name)
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.slow
 def test_a_run_killed_at_any_moment_resumes_to_the_same_weights(shapes, tmp_path):
     config = tiny_config(shapes, {"train.checkpoint_every": 1, "train.steps": 120})

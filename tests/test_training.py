@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import chex
 import jax
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from filelock import FileLock
 from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from fewshot_jax.cli import train as train_command
 from fewshot_jax.config import Config, load_config, updated
@@ -41,7 +43,19 @@ def test_a_run_learns_and_leaves_its_files(tiny_run, shapes, many_new_classes):
     assert [line["step"] for line in read_log(tiny_run, "validation.jsonl")] == [0, 30, 60]
     assert load_config(tiny_run / "config.yaml") == tiny_config(shapes)
     assert (tiny_run / "plots" / "curves.png").stat().st_size
-    assert b"validation/accuracy" in next((tiny_run / "tensorboard").iterdir()).read_bytes()
+
+
+def test_tensorboard_shows_each_step_once_after_steps_are_taken_again(run, shapes, monkeypatch):
+    monkeypatch.setattr("tensorboard.compat.notf", True, raising=False)  # Its switch for leaving TensorFlow alone.
+    for each in ("result.json", "model.safetensors"):
+        (run / each).unlink()
+    shutil.rmtree(run / "checkpoints" / "60")
+    train(tiny_config(shapes), run)
+    board = EventAccumulator(str(run / "tensorboard")).Reload()
+    assert len(list((run / "tensorboard").iterdir())) == 2
+    for tag, file in (("train/loss", "metrics.jsonl"), ("validation/accuracy", "validation.jsonl")):
+        expected = [(line["step"], line[Path(tag).name]) for line in read_log(run, file)]
+        np.testing.assert_allclose([(each.step, each.value) for each in board.Scalars(tag)], expected, rtol=1e-6)
 
 
 def test_raising_the_steps_extends_a_run_to_the_same_weights(tiny_run, shapes, tmp_path):

@@ -1,22 +1,19 @@
 """Everything that a run writes while it trains: logs, checkpoints and the model."""
 
 import json
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import jax
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.proto.summary_pb2 import Summary
 
 from fewshot_jax.config import Config
 from fewshot_jax.errors import UserError
 from fewshot_jax.files import write_whole
 from fewshot_jax.storage.models import MODEL_FILE, StoredModel
 from fewshot_jax.training import run_folder
+from fewshot_jax.training.board import Board
 from fewshot_jax.training.checkpoints import Checkpoints, NoCheckpointOpensError
 from fewshot_jax.training.step import TrainState
 
@@ -70,21 +67,13 @@ class Records:
         # A kill can fall between a checkpoint and its model, and a model must say where its data now lies.
         if step > self._model_step or (model and run_folder.differences(model.header["config"], config)):
             self._save_model(self.state)
-        # Not SummaryWriter: if its thread meets a full disk, the next write waits for ever.
-        (folder / run_folder.TENSORBOARD).mkdir(exist_ok=True)
-        self._board = EventsWriter(str(folder / run_folder.TENSORBOARD / "events"), f".{step}")
-        self._write_event(step + 1 if step else 0, session_log=SessionLog(status=SessionLog.START))
+        self._board = Board(folder / run_folder.TENSORBOARD, step)
 
     def log(self, file: str, step: int, figures: Mapping[str, float]) -> None:
         """Adds a line to one of the two logs, and to TensorBoard's."""
         with (self._folder / file).open("a") as stream:
             stream.write(json.dumps({"step": step, **figures}) + "\n")
-        values = [Summary.Value(tag=f"{_SECTIONS[file]}/{name}", simple_value=value) for name, value in figures.items()]
-        self._write_event(step, summary=Summary(value=values))
-
-    def _write_event(self, step: int, **content: object) -> None:
-        self._board.write_event(Event(wall_time=time.time(), step=step, **content))
-        self._board.flush()
+        self._board.log(_SECTIONS[file], step, figures)
 
     def save(self, state: TrainState, seconds: float) -> None:
         """Saves a checkpoint, and then its model."""
