@@ -9,6 +9,8 @@ if _OWNS_CACHE:
     os.environ["FEWSHOT_JAX_TEST_CACHE"] = tempfile.mkdtemp(prefix="fewshot-jax-tests-")
 os.environ["FEWSHOT_JAX_CACHE"] = os.environ["FEWSHOT_JAX_TEST_CACHE"]
 os.environ["JAX_PLATFORMS"] = os.environ.get("FEWSHOT_JAX_TEST_PLATFORMS", "cpu")  # Or cuda,cpu.
+# Most of the tests' time goes into compiling tiny programs, and this halves it. XLA_FLAGS= compiles as for users.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime themselves.
 
 import hypothesis  # noqa: E402

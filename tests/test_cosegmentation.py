@@ -232,6 +232,7 @@ def test_every_part_trains(frozen, tiny_dinov2, tmp_path):
     assert result["jaccard"] > 0.7
 
 
+@pytest.mark.slow
 def test_a_run_with_the_ready_models_name_keeps_its_own_precision(trained, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(trained, "coseg")
