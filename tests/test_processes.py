@@ -58,7 +58,8 @@ def test_no_command_imports_another_framework_that_happens_to_be_installed(tmp_p
     code = """
 import importlib, pkgutil, fewshot_jax
 for module in pkgutil.walk_packages(fewshot_jax.__path__, "fewshot_jax."):
-    importlib.import_module(module.name)
+    if ".inference.onnx." not in module.name:  # Those need the [onnx] extra.
+        importlib.import_module(module.name)
 """
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
